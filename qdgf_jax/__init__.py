@@ -1,0 +1,1 @@
+"""Multilingual classifiers that learn from sparse side columns."""

@@ -1,0 +1,1 @@
+"""The spec, readers, splits and checks."""

@@ -1,0 +1,1 @@
+"""From rows to arrays, in NumPy alone."""

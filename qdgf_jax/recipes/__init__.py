@@ -1,0 +1,1 @@
+"""What is particular to cooking: oven settings and recipe pages."""

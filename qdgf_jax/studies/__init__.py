@@ -1,0 +1,1 @@
+"""Grids of runs, question selection and transfer analysis."""

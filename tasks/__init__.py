@@ -1,0 +1,1 @@
+"""Shipped specs and studies, and the steps that prepare their data."""

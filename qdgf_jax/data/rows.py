@@ -37,6 +37,19 @@ class Rows:
             words=None if self.words is None else [self.words[i] for i in chosen],
         )
 
+    @staticmethod
+    def concat(parts: Sequence["Rows"]) -> "Rows":
+        """One or more sets of rows under the same spec, one after another."""
+        first = parts[0]
+        return Rows(
+            texts=[text for part in parts for text in part.texts],
+            languages=[language for part in parts for language in part.languages],
+            ids=[row_id for part in parts for row_id in part.ids],
+            labels={task: [label for part in parts for label in part.labels[task]] for task in first.labels},
+            datasets=None if first.datasets is None else [name for part in parts for name in part.datasets or ()],
+            words=None if first.words is None else [words for part in parts for words in part.words or ()],
+        )
+
 
 @dataclass(frozen=True)
 class Prediction:

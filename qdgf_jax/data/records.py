@@ -1,0 +1,85 @@
+"""JSON Lines and JSON.
+
+Python's parser reads them: Arrow's refuses a column that holds both 15 and "15", and turns some strings into dates.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from qdgf_jax.data.cells import arrow_type, batched, kinds_of, to_array
+from qdgf_jax.data.files import Source, open_text, read_lines
+from qdgf_jax.data.limits import MAX_COLUMNS
+from qdgf_jax.errors import UserError
+
+Record = Mapping[str, Any]
+
+
+def record_tables(records: Callable[[], Iterable[Record]], name: str, rows: int) -> Iterator[pa.Table]:
+    """Reads `records()` once for their keys and types, so that all tables have the same columns, and once more."""
+    kinds: dict[str, set[Any]] = defaultdict(set)
+    for batch in batched(records(), rows):
+        keys = dict.fromkeys(key for record in batch for key in record)
+        if len(keys.keys() | kinds.keys()) > MAX_COLUMNS:
+            raise UserError(f"{name} has more than {MAX_COLUMNS:,} different keys, which is the limit.")
+        for key in keys:
+            kinds[key] |= kinds_of([record.get(key) for record in batch])
+    types = {key: arrow_type(seen) for key, seen in kinds.items()}
+    for batch in batched(records(), rows):
+        try:
+            yield pa.table({str(k): to_array([record.get(k) for record in batch], type) for k, type in types.items()})
+        except UnicodeEncodeError as error:
+            half = error.object[max(error.start - 30, 0) : error.end]
+            raise UserError(f"{name} holds half of a character (a lone surrogate) at {half!r}. Remove it.") from None
+
+
+def _decode(text: str, where: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where} is not valid JSON: {error}.") from None
+
+
+def _json_lines(source: Source) -> Iterator[Record]:
+    for number, line in enumerate(read_lines(source), start=1):
+        if line.strip():
+            record = _decode(line, f"{source.path}, line {number},")
+            if not isinstance(record, dict):
+                raise UserError(f"{source.path}, line {number}: expected one JSON object for each row.")
+            yield record
+
+
+def _is_json_lines(source: Source) -> bool:
+    """Both forms go by both suffixes. In JSON Lines, the first line is a whole row."""
+    with open_text(source) as text:
+        start = text.read(2**16).lstrip()
+    first = start.partition("\n")[0]
+    try:
+        record = json.loads(first, strict=False)
+    except (ValueError, RecursionError):
+        return ".jsonl" in source.path.name.lower() and first.strip() != "{" and not start.startswith("[")
+    return isinstance(record, dict) and not _keyed_by_id(record)
+
+
+def _keyed_by_id(document: Any) -> bool:
+    return isinstance(document, dict) and bool(document) and all(isinstance(row, dict) for row in document.values())
+
+
+def _json_document(source: Source) -> list[Record]:
+    with open_text(source) as text:
+        document = _decode(text.read(), str(source.path))
+    if _keyed_by_id(document):
+        return [{"id": key} | row for key, row in document.items()]
+    if not (isinstance(document, list) and all(isinstance(row, dict) for row in document)):
+        raise UserError(f"{source.path} should hold a list of objects, objects keyed by id, or one object a line.")
+    return document
+
+
+def read_json(source: Source, rows: int) -> Iterator[pa.Table]:
+    if _is_json_lines(source):
+        return record_tables(lambda: _json_lines(source), str(source.path), rows)
+    document = _json_document(source)
+    return record_tables(lambda: document, str(source.path), rows)

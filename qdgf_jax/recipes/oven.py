@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from qdgf_jax.data.extraction import cells_of
+from qdgf_jax.data.names import find_column, listing, quote
+from qdgf_jax.data.tables import row_name, source_name
 from qdgf_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -66,29 +69,30 @@ def oven_answers(steps: Sequence[Setting]) -> dict[str, str | None]:
 
 def prepare_oven_settings(table: pa.Table) -> pa.Table:
     """Normalises the `oven_settings` column and adds one column for each of `QUESTIONS`."""
-    if COLUMN not in table.column_names:
+    column = find_column(COLUMN, table.column_names)
+    if column is None:
         return table  # side columns may be absent from a dev or test file
-    if taken := [name for name in QUESTIONS if name in table.column_names]:
+    if taken := [name for name in QUESTIONS if find_column(name, table.column_names)]:
         raise UserError(
-            f'The table already has a column {taken[0]!r}, which prepare = "{COLUMN}" derives. '
-            "Rename that column, or remove `prepare` from the spec."
+            f"{source_name(table)} already has {listing(taken)}, which `data.prepare` derives from {quote(column)}. "
+            "Rename that in the table, or remove `prepare` from the spec."
         )
     answers: list[dict[str, str | None]] = []
     shortened = 0
-    for index, cell in enumerate(table[COLUMN].to_pylist()):
-        if cell is None or not str(cell).strip():
+    for index, cell in enumerate(cells_of(table, column)):
+        if not cell or cell.isspace():
             answers.append({})
             continue
         try:
-            steps = parse_steps(str(cell))
+            steps = parse_steps(cell)
         except UserError as error:
-            raise UserError(f"{_name_row(table, index)}, column {COLUMN!r}: {error}") from error
+            raise UserError(f"{row_name(table, index)}, column {quote(column)}: {error}") from None
         shortened += len(steps) > MAX_STEPS
         answers.append(oven_answers(steps))
     if shortened:
         logger.warning("Kept only the first %d oven steps in %d of %d rows.", MAX_STEPS, shortened, len(table))
 
-    table = table.drop_columns(COLUMN)
+    table = table.drop_columns(column)
     for name in (COLUMN, *QUESTIONS):
         table = table.append_column(name, pa.array([row.get(name) for row in answers], pa.string()))
     return table
@@ -103,7 +107,7 @@ def _parse_setting(text: str) -> Setting:
     triplet = _TRIPLET.fullmatch(text.strip())
     if not triplet:
         raise UserError(
-            f"{text!r} is not an oven setting. Write 'T: 200°C, t: 25min, P: Fan', with null for a missing value, "
+            f"{quote(text)} is not an oven setting. Write 'T: 200°C, t: 25min, P: Fan', with null for a missing value, "
             "AND between steps and OR between the alternatives of one step."
         )
     temperature, time, program = (value.strip() for value in triplet.groups())
@@ -119,7 +123,7 @@ def _measure(text: str, pattern: re.Pattern[str], expected: str) -> str | None:
         return None
     match = pattern.fullmatch(text)
     if not match:
-        raise UserError(f"cannot read {text!r}. Write {expected}, or null.")
+        raise UserError(f"cannot read {quote(text)}. Write {expected}, or null.")
     return "°".join(match.groups()).replace(" ", "").upper()
 
 
@@ -131,8 +135,3 @@ def _program(text: str) -> str | None:
 
 def _list_known(values: Iterable[str | None]) -> str | None:
     return ", ".join(value for value in values if value) or None
-
-
-def _name_row(table: pa.Table, index: int) -> str:
-    identifier = table["id"][index].as_py() if "id" in table.column_names else None
-    return f"row {index + 1}" if identifier is None else f"row {index + 1} (id {identifier})"

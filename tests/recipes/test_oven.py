@@ -97,8 +97,8 @@ def test_a_table_without_settings_is_left_alone():
 
 
 def test_a_column_of_the_user_is_not_overwritten():
-    with pytest.raises(UserError, match="already has a column 'time'"):
-        prepare(pa.table({"oven_settings": [B], "time": ["noon"]}))
+    with pytest.raises(UserError, match="already has 'time'"):
+        prepare(pa.table({"oven_settings": [B], "Time": ["noon"]}))
 
 
 @pytest.mark.parametrize(
@@ -113,5 +113,5 @@ def test_a_column_of_the_user_is_not_overwritten():
     ],
 )
 def test_errors_name_the_row(cell, cause):
-    with pytest.raises(UserError, match=rf"row 2 \(id second\).*{cause}"):
-        prepare(pa.table({"id": ["first", "second"], "oven_settings": [B, cell]}))
+    with pytest.raises(UserError, match=rf"row 2, column 'Oven Settings'.*{cause}"):
+        prepare(pa.table({"Oven Settings": [B, cell]}))

@@ -31,11 +31,12 @@ def _is_universal(fields: Sequence[str]) -> bool:
 def _word_lines(lines: Sequence[str]) -> dict[int, list[str]]:
     """The fields of each word, by position among the sentence's lines."""
     rows = [_fields(line) for line in lines]
-    width = len(rows[-1])
+    width, tabbed = len(rows[-1]), "\t" in lines[-1]
 
     def is_comment(line: str, fields: list[str]) -> bool:
         # `#` and `#hashtag` are also words; such a line has the words' width.
-        return line.startswith("#") and (len(fields) != width or _PROPERTY.fullmatch(line) is not None)
+        spaced = line.startswith("# ") and (tabbed or _PROPERTY.fullmatch(line) is not None)
+        return spaced or (line.startswith("#") and len(fields) != width)
 
     first = next((i for i, line in enumerate(lines) if not is_comment(line, rows[i])), len(lines))
     # CoNLL-U's ranges (1-2) and empty nodes (1.1) are no words.
@@ -113,6 +114,8 @@ def annotate(sentence: str, tags: Mapping[str, Sequence[str]], properties: Mappi
     names = _column_names(next(iter(words.values())))
     for column, predicted in tags.items():
         own = next((i for i, name in enumerate(names) if fold(name) == fold(column)), None)
+        if own is None and names[-1] == "tags":
+            own = len(names) - 1
         blank = own is not None and all(fields[own] == "_" for fields in words.values())
         for fields, tag in zip(words.values(), predicted, strict=True):
             if own is not None and blank:

@@ -15,7 +15,7 @@ from qdgf_jax.data.options import infer_options, with_declared_options
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Data, Spec, Task
 from qdgf_jax.data.splits import SPLITS, hold_out, split_name
-from qdgf_jax.data.tables import read_table, row_name, source_name, stream_table
+from qdgf_jax.data.tables import CHUNK_ROWS, read_table, row_name, source_name, stream_table
 from qdgf_jax.errors import UserError
 
 __all__ = ["Dataset", "Preparations", "load_dataset", "load_rows", "stream_inputs", "to_rows"]
@@ -32,6 +32,7 @@ class Dataset:
     train: Rows
     dev: Rows
     test: Rows
+    left_out: int = 0  # training rows that have no text
 
     @property
     def splits(self) -> dict[str, Rows]:
@@ -110,7 +111,7 @@ def _check_columns(table: pa.Table, spec: Spec, dataset: str | None, key: str) -
         logger.warning('%s has a column "split" that is not used. To use it, set `data.split`.', source_name(table))
 
 
-def _load_source(spec: Spec, dataset: str | None, preparations: Preparations) -> list[Rows]:
+def _load_source(spec: Spec, dataset: str | None, preparations: Preparations) -> Dataset:
     data, tasks = spec.sources[dataset], spec.tasks_of(dataset)
     join = _joiner(spec, data)
     parts: dict[str, list[Rows]] = {split: [] for split in SPLITS}
@@ -130,8 +131,8 @@ def _load_source(spec: Spec, dataset: str | None, preparations: Preparations) ->
     with_text = [i for i, fields in enumerate(train.texts) if any(fields)]
     if not with_text:
         raise UserError(f"{name} has no training row with text in {listing(data.text)}.")
-    if len(with_text) < len(train):
-        logger.warning("%d training rows have no text and are left out.", len(train) - len(with_text))
+    if left_out := len(train) - len(with_text):
+        logger.warning("%d training rows have no text and are left out.", left_out)
         train = train.take(with_text)
 
     if data.path and not data.split:
@@ -142,7 +143,7 @@ def _load_source(spec: Spec, dataset: str | None, preparations: Preparations) ->
         dev = Rows.concat([dev, carved])
         if len(carved):
             logger.info("%s has no labelled dev rows: %d training rows are set aside as dev.", name, len(carved))
-    return [train, dev, test]
+    return Dataset(spec, train, dev, test, left_out)
 
 
 def _is_labelled(rows: Rows, task: Task) -> bool:
@@ -174,23 +175,36 @@ def _resolve(task: Task, splits: Sequence[Rows]) -> Task | None:
 
 def load_dataset(spec: Spec, preparations: Preparations = _NONE) -> Dataset:
     sources = [_load_source(spec, name, preparations) for name in spec.sources]
-    splits = [Rows.concat(parts) for parts in zip(*sources, strict=True)]
+    splits = [Rows.concat([source.splits[split] for source in sources]) for split in SPLITS]
     tasks = {name: resolved for name, task in spec.tasks.items() if (resolved := _resolve(task, splits))}
     spec = spec.model_copy(update={"tasks": tasks})
-    return Dataset(spec, *(aligned_rows(rows, spec) for rows in splits))
+    train, dev, test = (aligned_rows(rows, spec) for rows in splits)
+    return Dataset(spec, train, dev, test, sum(source.left_out for source in sources))
 
 
-def load_rows(path: str | Path, spec: Spec, preparations: Preparations = _NONE) -> Rows:
+def _for_other_file(path: Path, spec: Spec, encoding: str | None) -> Data:
+    if encoding is None and spec.data.encoding != "utf-8" and path.absolute() not in spec.data.all_files:
+        logger.warning("%s is read in the spec's encoding, %s. For another, pass --encoding.", path, spec.data.encoding)
+    return spec.data.model_copy(update={"encoding": encoding or spec.data.encoding})
+
+
+def load_rows(path: str | Path, spec: Spec, preparations: Preparations = _NONE, *, encoding: str | None = None) -> Rows:
     """The labelled rows of one file, under a resolved spec."""
-    data = spec.data.model_copy(update={"sheet": None}) if Path(path) not in spec.data.files("path") else spec.data
+    data = _for_other_file(Path(path), spec, encoding)
     return to_rows(_prepare(_read(Path(path), spec, data), data, preparations), spec, labelled=True)
 
 
 def stream_inputs(
-    path: str | Path, spec: Spec, preparations: Preparations = _NONE, *, encoding: str | None = None, rows: int = 4096
+    path: str | Path,
+    spec: Spec,
+    preparations: Preparations = _NONE,
+    *,
+    encoding: str | None = None,
+    rows: int = CHUNK_ROWS,
 ) -> Iterator[tuple[pa.Table, Rows]]:
     """A file to predict on, in chunks: the user's table for the writers, and its rows for the model."""
-    for table in stream_table(path, encoding or spec.data.encoding, optional=_expected_columns(spec), rows=rows):
-        if not any(has_columns(table, data.text) for data in spec.sources.values()):
-            table = _prepare(text_table(table), spec.data, preparations)  # the text may be a derived column
+    data = _for_other_file(Path(path), spec, encoding)
+    for table in stream_table(path, data.encoding, optional=_expected_columns(spec), sheet=data.sheet, rows=rows):
+        if data.prepare and not any(has_columns(table, source.text) for source in spec.sources.values()):
+            table = _prepare(text_table(table), data, preparations)  # the text may be a derived column
         yield table, to_rows(table, spec, labelled=False)

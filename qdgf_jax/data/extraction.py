@@ -44,7 +44,7 @@ def _text(cell: str | None) -> str:
     return cell if words is None else " ".join(words)
 
 
-def _words(cell: str | None, fine: bool) -> tuple[str, ...]:
+def split_cell(cell: str | None, fine: bool) -> tuple[str, ...]:
     listed = _listed_words(cell or "")
     return listed if listed is not None else split_words(cell or "") if fine else tuple((cell or "").split())
 
@@ -65,7 +65,7 @@ def unlabelled_rows(table: pa.Table, spec: Spec, dataset: str | None) -> Rows:
     words: Sequence[tuple[str, ...] | None] | None = None
     if any(task.labels_words for task in tasks):
         fine = any(task.offsets for task in tasks)
-        words = [_words(cell, fine) for cell in fields[0]]
+        words = [split_cell(cell, fine) for cell in fields[0]]
     elif any(task.labels_words for task in spec.tasks.values()):
         words = [None] * len(table)
     return Rows(

@@ -63,10 +63,12 @@ def open_text(source: Source) -> Iterator[IO[str]]:
     try:
         with open_bytes(source.path) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
             yield text
+    except LookupError:
+        raise UserError(f'The `encoding` {encoding!r} is unknown. Try "utf-8", "cp1252" or "utf-16".') from None
     except UnicodeError:
         raise UserError(
             f"{source.path} is not {source.encoding} text. Save it as UTF-8, or set the spec's `encoding` key "
-            'in [data], for example to "cp1252" or "utf-16".'
+            'in [data], for example to "cp1252" or "utf-16". Commands that take a file have --encoding.'
         ) from None
 
 

@@ -26,7 +26,12 @@ from qdgf_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
+
+
+def looks_blank(label: str) -> bool:
+    """People write these for "no answer". They stay labels unless the task's `missing` lists them."""
+    return label.casefold() in ("na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "–", "—")
 
 
 def structured(cell: str) -> list[Any] | dict[Any, Any] | None:
@@ -61,7 +66,7 @@ def _chosen(task: Task, cell: str) -> tuple[str, ...]:
 
 
 def _flagged(task: Task, cells: Sequence[str | None]) -> tuple[str, ...]:
-    flags = [FLAGS.get(label_key(cell or "0").lower()) for cell in cells]
+    flags = [_FLAGS.get(label_key(cell or "0").lower()) for cell in cells]
     if None in flags:
         column = task.columns[flags.index(None)]
         raise ValueError(f"has {quote(cells[flags.index(None)] or '')} in {quote(column)}, where 0 or 1 is expected.")
@@ -151,7 +156,9 @@ def _read_cells(table: pa.Table, task: Task) -> list[Any]:
         cleaned = {cell: None if label_key(cell) in missing else cell.strip() for cell in set(raw) - {None}}
         padded = sorted(cell for cell, clean in cleaned.items() if clean and clean != cell and clean in cleaned)
         if padded and task.type == "class":
-            logger.info("%s: spaces around %s are ignored.", task.name, listing(padded))
+            logger.warning(
+                "%s: %s differs from another label only in spaces, which are ignored.", task.name, listing(padded)
+            )
         columns.append([cleaned.get(cell) for cell in raw])
     return [cells if any(cells) else None for cells in zip(*columns, strict=True)] if task.columns else columns[0]
 

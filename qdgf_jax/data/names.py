@@ -50,7 +50,9 @@ def require_column(name: str, header: Sequence[str], source: str, key: str | Non
     return found
 
 
-def unused_name(name: str, taken: Iterable[str]) -> str:
-    folded = {fold(other) for other in taken}
-    candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(folded) + 2))
-    return next(candidate for candidate in candidates if fold(candidate) not in folded)
+def claim_name(name: str, taken: set[str]) -> str:
+    """`name`, numbered if need be. `taken` holds folded names, and gains this one."""
+    candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(taken) + 2))
+    free = next(candidate for candidate in candidates if fold(candidate) not in taken)
+    taken.add(fold(free))
+    return free

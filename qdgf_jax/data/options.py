@@ -51,6 +51,14 @@ def _with_labels(task: Task, labels: Iterable[str], *, inferred: bool = False) -
     return task.model_copy(update={"options": options, "options_inferred": inferred})
 
 
+def distinct_labels(counts: Counter[str]) -> list[str]:
+    """In natural order, and in the shortest of the spellings that mean the same."""
+    spellings: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (len(label), -counts[label], label)):
+        spellings.setdefault(label_key(label), label)
+    return sorted(spellings.values(), key=natural_order)
+
+
 def infer_options(task: Task, labels: Iterable[Any]) -> Task:
     counts = Counter(name for label in labels for name in named_labels(label))
     if len(counts) > MAX_OPTIONS:
@@ -58,10 +66,7 @@ def infer_options(task: Task, labels: Iterable[Any]) -> Task:
             f"The task {quote(task.name)} has {len(counts):,} different labels; the limit is {MAX_OPTIONS:,}. "
             'If they are numbers or free text, set its `type` to "regression" or "text".'
         )
-    spellings: dict[str, str] = {}
-    for label in sorted(counts, key=lambda label: (len(label), -counts[label], label)):
-        spellings.setdefault(label_key(label), label)
-    ordered = sorted(spellings.values(), key=natural_order)
+    ordered = distinct_labels(counts)
     if task.type == "spans":
         ordered = list(bio_options(sorted(ordered, key=lambda tag: natural_order(tag[2:]))))
     return _with_labels(task, ordered, inferred=True)

@@ -1,6 +1,5 @@
 """What the data means: its files, its text columns and its tasks."""
 
-import io
 import re
 import tomllib
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from qdgf_jax.data.limits import MAX_OPTIONS, MAX_TASKS
 from qdgf_jax.data.names import fold, listing, quote, suggestion
@@ -139,14 +138,9 @@ class Data(_Table):
         """The files under `path`, `train`, `dev`, `test` or `join`."""
         return tuple(map(Path, _one_or_many(getattr(self, key) or ())))
 
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            io.TextIOWrapper(io.BytesIO(), encoding)
-        except LookupError:
-            raise ValueError(f"{quote(encoding)} is no text encoding. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
-        return encoding
+    @property
+    def all_files(self) -> tuple[Path, ...]:
+        return tuple(path for key in _FILE_KEYS for path in self.files(key))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -227,7 +221,7 @@ def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     for name, data in spec.sources.items():
         if not (data.path or data.train):
             raise UserError(f"{path}: `{'datasets.' + name if name else 'data'}` needs `path` or `train`.")
-    if spec.datasets and any(spec.data.files(key) for key in _FILE_KEYS):
+    if spec.datasets and spec.data.all_files:
         raise UserError(f"{path}: beside `[datasets.NAME]` tables, `data` holds shared keys but no files.")
     return spec
 

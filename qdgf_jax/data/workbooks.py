@@ -2,12 +2,22 @@
 
 import logging
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from qdgf_jax.data.files import Source, check_unpacked_size, open_seekable
 from qdgf_jax.data.grids import HEADER_SEARCH_ROWS, Line, filled, grid_tables, header_score
@@ -23,21 +33,45 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, CellError) else value
 
 
+def _merged_below(sheet: CalamineSheet) -> dict[int, list[tuple[int, int]]]:
+    """By row, the column and last row of each cell that is merged with the cells under it."""
+    merged = defaultdict(list)
+    with suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+            if left == right and sheet.start:
+                merged[top].append((left - sheet.start[1], bottom))
+    return merged
+
+
 def _lines(sheet: CalamineSheet) -> Iterator[Line]:
-    if sheet.start is not None:
-        for number, cells in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1):
-            if filled(cells):
-                yield number, [_cell(cell) for cell in cells]
+    if sheet.start is None:
+        return
+    merged = _merged_below(sheet)
+    carried: dict[int, tuple[int, Any]] = {}  # a label merged over several rows belongs to each
+    for row, cells in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True)):
+        if filled(cells):
+            carried |= {column: (bottom, cells[column]) for column, bottom in merged[row] if 0 <= column < len(cells)}
+            for column, (bottom, value) in carried.items():
+                if row <= bottom:
+                    cells[column] = value
+            yield row + 1, [_cell(cell) for cell in cells]
 
 
 def _choose_sheet(book: CalamineWorkbook, source: Source) -> CalamineSheet:
-    if source.sheet:
+    def load(name: str) -> CalamineSheet:
+        try:
+            return book.get_sheet_by_name(name, load_merged_cells=True)
+        except MergedCellsNotSupported:
+            return book.get_sheet_by_name(name, load_merged_cells=False)
+
+    # The spec's sheet is for its own workbook; another one, given to predict on, may have a single sheet of any name.
+    if source.sheet and len(book.sheet_names) > 1:
         for name in book.sheet_names:
             if fold(name) == fold(source.sheet):
-                return book.get_sheet_by_name(name)
+                return load(name)
         raise UserError(f"{source.path} has no sheet {quote(source.sheet)}, only {listing(book.sheet_names)}.")
     sheets = [
-        book.get_sheet_by_name(sheet.name)
+        load(sheet.name)
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]

@@ -67,11 +67,11 @@ def _blocks(source: Source) -> Iterator[tuple[int, list[str]]]:
 
 
 def _sentences(source: Source) -> Iterator[dict[str, Any]]:
-    names = _UNIVERSAL if format_suffix(source.path) == ".conllu" else None
+    names: Sequence[str] = _UNIVERSAL if format_suffix(source.path) == ".conllu" else ()
     preamble: list[str] = []  # blocks without words, such as document markers, go with the next sentence
     for start, lines in _blocks(source):
         words = _word_lines(lines)
-        if not words or all(line.startswith("# ") and len(_fields(line)) != len(names or ()) for line in lines):
+        if not words or all(line.startswith("# ") and len(_fields(line)) != len(names) for line in lines):
             preamble += [*lines, ""]
             continue
         names = names or _column_names(next(iter(words.values())))

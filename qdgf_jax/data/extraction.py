@@ -1,5 +1,6 @@
 """From a table to `Rows`: the columns that the spec names."""
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,7 +42,7 @@ def _text(cell: str | None) -> str:
     if not cell or cell.isspace():
         return ""
     words = _listed_words(cell) if cell[0] == "[" else None
-    return cell if words is None else " ".join(words)
+    return cell if words is None else " ".join(words).strip()
 
 
 def split_cell(cell: str | None, fine: bool) -> tuple[str, ...]:
@@ -120,6 +121,14 @@ def _datasets(table: pa.Table, spec: Spec, labelled: bool) -> dict[str, list[int
     return {fitting[0]: list(range(len(table)))}
 
 
+def _part(table: pa.Table, indices: Sequence[int], dataset: str) -> pa.Table:
+    if len(indices) == len(table):
+        return table
+    # Messages count rows within the part, so they must name it.
+    notes = {b"source": os.fsencode(f"{source_name(table)}, data set {quote(dataset)}")}
+    return table.take(indices).replace_schema_metadata((table.schema.metadata or {}) | notes)
+
+
 def to_rows(table: pa.Table, spec: Spec, *, labelled: bool) -> Rows:
     """The table under a resolved spec. Without labels only the text columns are needed."""
     if not len(table):
@@ -132,7 +141,7 @@ def to_rows(table: pa.Table, spec: Spec, *, labelled: bool) -> Rows:
         rows = extract(table, spec, None)
     else:
         groups = _datasets(table, spec, labelled)
-        parts = [extract(table.take(indices), spec, name) for name, indices in groups.items()]
+        parts = [extract(_part(table, indices, name), spec, name) for name, indices in groups.items()]
         order = [i for indices in groups.values() for i in indices]
         rows = Rows.concat(parts).take(sorted(range(len(order)), key=order.__getitem__))
     return aligned_rows(rows, spec) if labelled else rows

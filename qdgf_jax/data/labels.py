@@ -102,7 +102,7 @@ def parse_spans(cell: str) -> list[Span]:
         match value:
             case [int(start), int(end), str(label)] | {"start": int(start), "end": int(end), "label": str(label)}:
                 spans.append(Span(start, end, label.strip()))
-            case [int(start), int(end)] | {"start": int(start), "end": int(end)} if len(value) == 2:
+            case [int(start), int(end)] | {"start": int(start), "end": int(end)} if len(value or ()) == 2:
                 spans.append(Span(start, end, ""))
             case _:
                 raise ValueError('is not a list of [start, end, "label"] or of {"start", "end", "label"} objects.')

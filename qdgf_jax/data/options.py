@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def label_key(label: str) -> str:
     """Equal for spellings that a program, not a person, tells apart: 1 and 1.0, true and TRUE, é and e + accent."""
-    label = unicodedata.normalize("NFC", label.strip())
+    label = unicodedata.normalize("NFC", label.strip().replace("\xa0", " "))
     if label.lower() in ("true", "false"):
         return label.lower()
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", label)

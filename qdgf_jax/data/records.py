@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from qdgf_jax.data.cells import arrow_type, batched, kinds_of, to_array
-from qdgf_jax.data.files import Source, open_text, read_lines
+from qdgf_jax.data.files import Source, format_suffix, open_text, read_lines
 from qdgf_jax.data.limits import MAX_COLUMNS
 from qdgf_jax.errors import UserError
 
@@ -55,12 +55,13 @@ def _json_lines(source: Source) -> Iterator[Record]:
 def _is_json_lines(source: Source) -> bool:
     """Both forms go by both suffixes. In JSON Lines, the first line is a whole row."""
     with open_text(source) as text:
-        start = text.read(2**16).lstrip()
-    first = start.partition("\n")[0]
+        first = text.read(2**20).lstrip().partition("\n")[0]
+    if format_suffix(source.path) != ".json":
+        return not first.startswith("[")
     try:
         record = json.loads(first, strict=False)
     except (ValueError, RecursionError):
-        return ".jsonl" in source.path.name.lower() and first.strip() != "{" and not start.startswith("[")
+        return False
     return isinstance(record, dict) and not _keyed_by_id(record)
 
 

@@ -204,14 +204,14 @@ def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     """Reads a TOML spec. Its data paths become absolute, starting from `data_dir` or else the spec's folder."""
     path = Path(path)
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except OSError as error:
         raise UserError(f"Cannot read the spec {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"The spec {path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = " Write paths with / or in single quotes." if re.search(r"Unescaped|hex value", str(error)) else ""
-        raise UserError(f"The spec {path} is not valid TOML: {error}.{hint}") from None
+        raise UserError(f"The spec {path} is not valid TOML: {error}.{_show_line(text, error)}") from None
     try:
         spec = Spec.model_validate(_fill_in(document, Path(data_dir or path.parent).absolute()))
     except ValidationError as error:
@@ -224,6 +224,13 @@ def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     if spec.datasets and spec.data.all_files:
         raise UserError(f"{path}: beside `[datasets.NAME]` tables, `data` holds shared keys but no files.")
     return spec
+
+
+def _show_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """With escapes, which reveal the curly quotes and no-break spaces of pasted text."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    return f" The line is {line[:100]!a}." + (" Write paths with /, not with backslashes." if "\\" in line else "")
 
 
 def _fill_in(document: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def as_table(rows: Any) -> pa.Table:
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     elif hasattr(rows, "__arrow_c_stream__"):
         return pa.table(rows)
-    records = [rows] if isinstance(rows, Mapping | str | Path) else list(rows)
+    records: list[Any] = [rows] if isinstance(rows, Mapping | str | Path) else list(rows)
     if not all(isinstance(record, Mapping) for record in records):
         raise UserError("Rows must be dicts from column name to value, an Arrow table or a data frame.")
     return pa.concat_tables(record_tables(lambda: records, "The table", CHUNK_ROWS))

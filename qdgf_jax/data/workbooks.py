@@ -99,7 +99,9 @@ def read_workbook(source: Source, rows: int) -> Iterator[pa.Table]:
             stream.seek(0)
             sheet = _choose_sheet(CalamineWorkbook.from_filelike(stream), source)
         except (CalamineError, zipfile.BadZipFile) as error:
-            raise UserError(f"{source.path} cannot be read as a workbook: {error}. Save it again as .xlsx.") from None
+            raise UserError(
+                f"{source.path} cannot be read as a workbook: {error}. Save the table as .xlsx or .csv."
+            ) from None
     if errors := sum(isinstance(cell, CellError) for row in sheet.iter_rows(preserve_errors=True) for cell in row):
         logger.warning("%s: %d cells hold an error such as #N/A, and are read as blank.", source.path, errors)
     yield from grid_tables(lambda: _lines(sheet), str(source.path), source.expected, rows)

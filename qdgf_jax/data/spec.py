@@ -184,8 +184,8 @@ class Spec(_Table):
                 raise ValueError(f"`tasks.{name}.datasets`: there is no `[datasets.{dataset}]`.{hint}")
             if task.heads == "dataset" and not self.datasets:
                 raise ValueError(f"`tasks.{name}.heads`: a head per data set needs `[datasets.NAME]` tables.")
-        for dataset, data in self.sources.items():
-            for task in self.tasks_of(dataset):
+        for source, data in self.sources.items():
+            for task in self.tasks_of(source):
                 _check_task_on_data(task, data)
         return self
 

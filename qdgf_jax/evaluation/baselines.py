@@ -33,9 +33,7 @@ def baseline_predictions(spec: Spec, train: Rows, rows: Sequence[Rows]) -> list[
             continue
         labelled = train.take(kept)
         gold = gold_labels(task, labelled)
-        simple = (
-            _fit_words(labelled, gold) if task.type in ("tags", "spans") else {"majority": _fit_constant(task, gold)}
-        )
+        simple = _fit_words(labelled, gold) if task.labels_words else {"majority": _fit_constant(task, gold)}
         found = {name: [predict(part) for part in rows] for name, predict in simple.items()}
         if task in linear and features is not None and len(set(gold)) > 1:
             answer = _fit_linear(task, features[0][kept], gold)
@@ -53,15 +51,16 @@ def _outputs(task: Task, train: Rows) -> int:
 
 
 def _has_linear_model(task: Task, train: Rows) -> bool:
-    return _outputs(task, train) <= MOST_OPEN_ANSWERS if task.type == "text" else task.type not in ("tags", "spans")
+    return _outputs(task, train) <= MOST_OPEN_ANSWERS if task.type == "text" else not task.labels_words
 
 
 def _indicators(task: Task, gold: Sequence[Any]) -> np.ndarray:
-    return np.array([[option in chosen for option in task.labels] for chosen in gold])
+    options = task.labels
+    return np.array([[option in chosen for option in options] for chosen in gold])
 
 
 def _chosen(task: Task, indicators: np.ndarray) -> tuple[str, ...]:
-    return tuple(task.labels[position] for position in np.flatnonzero(indicators))
+    return tuple(task.options[position].label for position in np.flatnonzero(indicators))
 
 
 def _fit_constant(task: Task, gold: Sequence[Any]) -> Predictor:

@@ -18,6 +18,7 @@ MOST_BLOCKS = 2000
 FEWEST_ROWS = 30  # below this the percentile bootstrap is too narrow to rest a verdict on
 
 Predictions = Mapping[str, Prediction]
+System = Predictions | Sequence[Predictions]
 Verdict = Literal["better", "worse", "unclear"]
 
 
@@ -67,53 +68,84 @@ class Difference:
     verdict: Verdict
 
 
+class Pairing:
+    """Two systems on the same rows, counted once and then compared on any tasks, metric and languages.
+
+    A system is one run's predictions, or a list of them, one per training seed. The seeds are then averaged, and
+    resampled along with the rows.
+    """
+
+    def __init__(self, tasks: Sequence[Task], rows: Rows, system: System, reference: System) -> None:
+        sides = [[side] if isinstance(side, Mapping) else side for side in (system, reference)]
+        self._tasks = {task.name: task for task in tasks}
+        self._languages = np.array(rows.languages, str)
+        self._labelled = {task.name: labelled_rows(task, rows) for task in tasks}
+        self._tallies = [
+            [{task.name: tally_task(task, rows, run[task.name]) for task in tasks} for run in runs] for runs in sides
+        ]
+
+    def difference(
+        self,
+        tasks: Collection[str] | None = None,
+        metric: str | None = None,
+        languages: Collection[str] | None = None,
+        seed: int = 0,
+    ) -> Difference | None:
+        names = self._tasks if tasks is None else _names(tasks)
+        metrics = {name: choose_metric(self._tasks[name], metric) for name in names}
+        wanted = np.zeros(len(self._languages), bool)
+        for name in metrics:
+            wanted[self._labelled[name]] = True
+        if languages is not None:
+            wanted &= np.isin(self._languages, _names(languages))
+        chosen = np.flatnonzero(wanted)
+        if not chosen.size:
+            return None
+        bootstrap = Bootstrap.draw(chosen, len(wanted), seed)
+
+        def merit(tally: Tally, name: str) -> np.ndarray:
+            return METRICS[name].sign * METRICS[name](bootstrap.totals(tally))
+
+        sides = [  # each [runs, tasks, 1 + SAMPLES]
+            np.array([[merit(run[task], name) for task, name in metrics.items()] for run in runs])
+            for runs in self._tallies
+        ]
+        defined = np.isfinite(np.concatenate(sides)[:, :, 0]).all(axis=0)
+        if not defined.any():
+            return None
+        random = np.random.default_rng([seed, 1])
+        ours, theirs = (_mean_over_runs(side[:, defined].mean(axis=1), random) for side in sides)
+        gain = float(ours[0] - theirs[0])
+        low, high = interval(ours - theirs) or (gain, gain)
+        used = {name for name, kept in zip(metrics.values(), defined, strict=True) if kept}
+        name = used.pop() if len(used) == 1 else "selection"
+        sign = METRICS[name].sign if name in METRICS else 1
+        verdict = _verdict(low, high, len(chosen))
+        return Difference(name, sign * float(ours[0]), sign * float(theirs[0]), gain, low, high, len(chosen), verdict)
+
+
 def paired_difference(
     spec: Spec,
     rows: Rows,
-    system: Predictions | Sequence[Predictions],
-    reference: Predictions | Sequence[Predictions],
+    system: System,
+    reference: System,
     *,
     tasks: str | Collection[str] | None = None,
     metric: str | None = None,
-    languages: Collection[str] | None = None,
+    languages: str | Collection[str] | None = None,
     seed: int = 0,
 ) -> Difference | None:
-    """Compares two systems on the same rows, in the mean over `tasks` (by default all main tasks).
+    """Compares two systems in the mean over `tasks`, by default all main tasks. See `Pairing`.
 
-    A system is one run's predictions, or a list of them, one per training seed. The seeds are then averaged, and
-    resampled along with the rows. `metric` defaults to each task's own. A task on which the metric is undefined
-    (no gold label in these languages, say) is left out, and with no task left the result is `None`.
+    `metric` defaults to each task's own. A task on which the metric is undefined (no gold label in these
+    languages, say) is left out, and with no task left the result is `None`.
     """
-    names = [tasks] if isinstance(tasks, str) else tasks
-    wanted = spec.main_tasks if names is None else [spec.tasks[name] for name in names]
-    metrics = {task.name: choose_metric(task, metric) for task in wanted}
-    chosen = np.unique(np.concatenate([labelled_rows(task, rows) for task in wanted] or [[]])).astype(int)
-    if languages is not None:
-        chosen = chosen[[rows.languages[row] in languages for row in chosen]]
-    if not chosen.size:
-        return None
-    bootstrap = Bootstrap.draw(chosen, len(rows), seed)
+    wanted = spec.main_tasks if tasks is None else [spec.tasks[name] for name in _names(tasks)]
+    return Pairing(wanted, rows, system, reference).difference(metric=metric, languages=languages, seed=seed)
 
-    def gains(task: Task, run: Predictions) -> np.ndarray:
-        measure = METRICS[metrics[task.name]]
-        return measure.sign * measure(bootstrap.totals(tally_task(task, rows, run[task.name])))
 
-    sides = [  # each [runs, tasks, 1 + SAMPLES]
-        np.array([[gains(task, run) for task in wanted] for run in ([side] if isinstance(side, Mapping) else side)])
-        for side in (system, reference)
-    ]
-    defined = np.isfinite(np.concatenate(sides)[:, :, 0]).all(axis=0)
-    if not defined.any():
-        return None
-    random = np.random.default_rng([seed, 1])
-    ours, theirs = (_mean_over_runs(side[:, defined].mean(axis=1), random) for side in sides)
-    gain = float(ours[0] - theirs[0])
-    low, high = interval(ours - theirs) or (gain, gain)
-    used = {name for name, kept in zip(metrics.values(), defined, strict=True) if kept}
-    name = used.pop() if len(used) == 1 else "selection"
-    sign = METRICS[name].sign if name in METRICS else 1
-    verdict = _verdict(low, high, len(chosen))
-    return Difference(name, sign * float(ours[0]), sign * float(theirs[0]), gain, low, high, len(chosen), verdict)
+def _names(names: str | Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _mean_over_runs(values: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -108,3 +108,15 @@ def check_metrics(spec: Spec) -> None:
     """Refuses an unsuitable `metric` now, not at the first evaluation."""
     for task in spec.main_tasks:
         choose_metric(task)
+
+
+def metric_title(name: str) -> str:
+    return METRICS[name].title if name in METRICS else "score"
+
+
+def format_value(name: str, value: float | None, *, signed: bool = False) -> str:
+    """A metric's value as people read it: shares times 100, anything else with three decimals."""
+    if value is None:
+        return "–"
+    percent = name in METRICS and METRICS[name].percent
+    return format(100 * value if percent else value, f"{'+' if signed else ''}z.{1 if percent else 3}f")

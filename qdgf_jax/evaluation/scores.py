@@ -24,8 +24,8 @@ class GroupScores(Record):
     model_config = ConfigDict(extra="allow")
 
     rows: int
-    intervals: dict[str, tuple[float, float]] = {}
-    rarest_classes: dict[str, float | None] = {}  # F1 of the task's two rarest classes, rarest first
+    intervals: dict[str, tuple[float, float]]
+    rarest_classes: dict[str, float | None]  # F1 of the task's two rarest classes, rarest first
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -50,11 +50,11 @@ class TaskScores(GroupScores):
     metric: str  # the one that selects
     weighted_accuracy: float | None = None
     language_mean: float | None = None  # of `metric`, each language counting the same
-    languages: dict[str, GroupScores] = {}
-    datasets: dict[str, GroupScores] = {}
-    classes: dict[str, ClassScores] = {}
-    confusion: dict[str, dict[str, int]] = {}  # gold, then predicted; zeros are left out
-    reliability: list[ConfidenceBin] = []
+    languages: dict[str, GroupScores]
+    datasets: dict[str, GroupScores]
+    classes: dict[str, ClassScores]
+    confusion: dict[str, dict[str, int]]  # gold, then predicted; zeros are left out
+    reliability: list[ConfidenceBin]
 
 
 class Scores(Record):
@@ -87,9 +87,9 @@ def _score_task(task: Task, rows: Rows, prediction: Prediction, intervals: bool)
     tally = tally_task(task, rows, prediction)
     labelled = labelled_rows(task, rows)
 
-    def score_groups(keys: Sequence[str] | None) -> dict[str, GroupScores]:
+    def score_groups(keys: Sequence[str]) -> dict[str, GroupScores]:
         groups = defaultdict(list)
-        for row in labelled if keys is not None else ():
+        for row in labelled:
             groups[keys[row]].append(row)
         largest_first = sorted(groups, key=lambda key: (-len(groups[key]), key))
         return {key: _score_group(task, tally, np.array(groups[key]), len(rows), intervals) for key in largest_first}
@@ -104,7 +104,7 @@ def _score_task(task: Task, rows: Rows, prediction: Prediction, intervals: bool)
         weighted_accuracy=_mean_over(languages, "accuracy", weighted=True),
         language_mean=_mean_over(languages, metric, weighted=False),
         languages=languages,
-        datasets=score_groups(rows.datasets),
+        datasets=score_groups(rows.datasets) if rows.datasets else {},
         classes=_score_classes(totals),
         confusion=_confusion(task, rows, prediction),
         reliability=_reliability(totals),

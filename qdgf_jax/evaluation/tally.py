@@ -184,7 +184,7 @@ def _words(task: Task, gold: list[Any], predicted: list[Any], probabilities: np.
         [] if given is None else [a for a, b in zip(wanted, given, strict=True) if a == b]
         for wanted, given in zip(gold, predicted, strict=True)
     ]
-    words = {"correct": _column(map(len, agreed)), "answers": _column(map(len, gold))}
+    words: Counts = {"correct": _column(map(len, agreed)), "answers": _column(map(len, gold))}
     predicted = [tags or () for tags in predicted]
     if task.type == "tags":
         return _by_class(task, gold, predicted, agreed, **words)

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.special import expit
+from sklearn.metrics import f1_score
+
+from qdgf_jax.data.rows import Prediction
+from qdgf_jax.evaluation.calibration import Calibration, fit_calibration
+from qdgf_jax.evaluation.scores import score
+
+OPTIONS = ("a", "b", "c")
+
+
+@pytest.mark.parametrize("sharpness", [0.5, 3.0])
+def test_the_temperature_undoes_a_known_sharpening_and_keeps_the_labels(make, sharpness):
+    gold, prediction = make.classes(OPTIONS, 3000, sharpness=sharpness)
+    spec, rows, raw = make.spec(y={"options": OPTIONS}), make.rows(y=gold), {"y": prediction}
+    calibration = fit_calibration(spec, rows, rows, raw)
+    assert calibration.tasks["y"].temperature == approx(sharpness, rel=0.1)
+    stored = Calibration.from_json(json.loads(json.dumps(calibration.to_json(), allow_nan=False)))
+    corrected = stored.apply(spec, raw)
+    assert corrected["y"].labels == prediction.labels
+    before, after = (score(spec, rows, x, intervals=False).tasks["y"].calibration_error for x in (raw, corrected))
+    assert after < before / 3
+
+
+@pytest.mark.parametrize(("count", "lowest"), [(0, 1.0), (5, 1.0), (25, 0.4), (2000, 0.25)])
+def test_few_or_faultless_dev_rows_leave_a_sane_temperature(make, count, lowest):
+    rows = make.rows(y=["a"] * count)
+    prediction = Prediction(["a"] * count, np.tile([0.9, 0.1, 0.0], (count, 1)))
+    calibration = fit_calibration(make.spec(y={"options": OPTIONS}), rows, rows, {"y": prediction})
+    assert lowest <= calibration.tasks["y"].temperature <= 1
+
+
+def test_logit_adjustment_divides_by_the_priors_and_spares_an_option_without_rows(make):
+    spec, train = make.spec(y={"options": OPTIONS}), make.rows(y=["a"] * 9 + ["b", None])
+    calibration = fit_calibration(spec, train, train.take([]), {}, logit_adjustment=1.0)
+    raw = Prediction(["a", None], np.array([[0.7, 0.2, 0.1], [np.nan] * 3]))
+    corrected = calibration.apply(spec, {"y": raw})["y"]
+    assert corrected.labels == ["b", None]
+    assert corrected.probabilities[0] == approx(np.array([0.7, 1.8, 0.1]) / 2.6)
+    assert np.isnan(corrected.probabilities[1]).all()
+
+
+def shy_multilabel(make, **settings):
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(400, 3))
+    wanted, probabilities = random.random(logits.shape) < expit(logits), expit(logits - 3)
+    gold = [tuple(np.array(OPTIONS, object)[row]) for row in wanted]
+    spec, rows = make.spec(y={"type": "multilabel", "options": OPTIONS, **settings}), make.rows(y=gold)
+    raw = {"y": Prediction([()] * 400, probabilities)}
+    return spec, rows, raw, wanted
+
+
+@pytest.mark.parametrize(("metric", "average"), [("macro_f1", "macro"), ("cross_entropy", "micro")])
+def test_the_multilabel_threshold_is_as_good_as_a_fine_search(make, metric, average):
+    spec, rows, raw, wanted = shy_multilabel(make, metric=metric)
+    corrected = fit_calibration(spec, rows, rows, raw).apply(spec, raw)
+    best = max(f1_score(wanted, raw["y"].probabilities > x, average=average) for x in expit(np.linspace(-6, 0, 25)))
+    assert score(spec, rows, corrected, intervals=False).tasks["y"].metrics[f"{average}_f1"] > best - 0.01
+
+
+def test_the_other_multilabel_forms_tune_no_threshold(make):
+    spec, rows, raw, _ = shy_multilabel(make, form="separate")
+    assert fit_calibration(spec, rows, rows, raw).tasks["y"].threshold == 0.5
+    spec, rows, raw, _ = shy_multilabel(make, form="joined")
+    assert fit_calibration(spec, rows, rows, raw).apply(spec, raw)["y"] is raw["y"]
+
+
+def test_soft_labels_are_their_corrected_probabilities(make):
+    spec, rows = make.spec(y={"type": "distribution", "options": ("a", "b")}), make.rows(y=[(0.75, 0.25)] * 500)
+    raw = {"y": Prediction([(0.9, 0.1)] * 500)}
+    corrected = fit_calibration(spec, rows, rows, raw).apply(spec, raw)["y"]
+    assert corrected.labels[0] == tuple(corrected.probabilities[0]) == approx((0.75, 0.25), abs=0.01)
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, qdgf_jax.evaluation.calibration; print(sorted({'scipy', 'sklearn', 'jax'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -1,0 +1,43 @@
+import csv
+import io
+
+import pytest
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from qdgf_jax.reports.tables import Cell, Table
+
+AWKWARD = ["<b>bold</b>", "a|b", "*x* _y_ `z`", "[red]link[/red](x)", "back\\slash &amp;", 'say "so", ok', "has_date"]
+
+
+@pytest.mark.parametrize("markdown", [False, True])
+def test_text_stays_text_in_html_and_markdown(markdown):
+    table = Table(AWKWARD[0], AWKWARD, [AWKWARD], note=AWKWARD[0])
+    html = MarkdownIt().enable("table").render(table.to_markdown()) if markdown else table.to_html()
+    page = BeautifulSoup(html, "html.parser")
+    assert [cell.text for cell in page("th")] == [cell.text for cell in page("td")] == AWKWARD
+    assert not page("b")
+
+
+def test_csv_keeps_numbers_and_disarms_formulas():
+    rows = [["=1+1", -1.5], ["@name", Cell("+2.0", "-0.1 to +4.1")], ['a,"b"\nc', None]]
+    assert list(csv.reader(io.StringIO(Table("", ["+name", "gain"], rows).to_csv()))) == [
+        ["'+name", "gain", "gain detail"],
+        ["'=1+1", "-1.5", ""],
+        ["'@name", "+2.0", "'-0.1 to +4.1"],
+        ['a,"b"\nc', "–", ""],
+    ]
+
+
+def test_the_terminal_shows_markup_and_drops_escape_codes():
+    console = Console(file=io.StringIO(), width=80)
+    console.print(Table("[bold]title", ["[/x]", "score"], [["[red]a\x1b[2J", Cell("1.0", "0.5 to 1.5")]]))
+    shown = console.file.getvalue()
+    assert all(text in shown for text in ("[bold]title", "[/x]", "[red]a", "0.5…1.5"))
+    assert "\x1b" not in shown
+
+
+def test_a_ragged_row_is_refused():
+    with pytest.raises(ValueError, match="expected 2 cells, received 1"):
+        Table("scores", ["a", "b"], [["x"]])

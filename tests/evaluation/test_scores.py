@@ -29,7 +29,7 @@ def test_class_metrics_equal_scikit_learn(make):
     assert task.macro_f1 == approx(metrics.f1_score(gold, given, average="macro"))
     assert task.micro_f1 == approx(metrics.f1_score(gold, given, average="micro"))
     assert task.cross_entropy == approx(metrics.log_loss(gold, prediction.probabilities))
-    expected = np.array(metrics.precision_recall_fscore_support(gold, given)).T
+    expected = np.array(metrics.precision_recall_fscore_support(gold, given, average=None)).T
     assert [list(dict(task.classes[label]).values()) for label in OPTIONS] == approx(expected)
     assert task.rarest_classes == approx({"d": expected[3, 2], "c": expected[2, 2]})
     assert task.rare_f1 == approx(expected[2:, 2].mean())

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from qdgf_jax.cli.options import column_names
+
 
 def init(
     data: Annotated[Path, typer.Argument(help="The table: CSV, TSV, JSON Lines, Parquet, Excel or CoNLL.")],
@@ -20,14 +22,10 @@ def init(
 
     if out.exists():
         raise UserError(f"{out} already exists. Remove it, or name another file with --out.")
-    spec = propose_spec(data, _names(text), _names(main), out, encoding=encoding, sheet=sheet)
+    spec = propose_spec(data, column_names(text), column_names(main), out, encoding=encoding, sheet=sheet)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(spec, encoding="utf-8")
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}.") from None
     typer.echo(f"Wrote {out}. Read it, then run `qdgf check` on it.", err=True)
-
-
-def _names(columns: str) -> list[str]:
-    return [name.strip() for name in columns.split(",") if name.strip()]

@@ -1,0 +1,52 @@
+"""The `qdgf` command. Each subcommand imports the library only when it runs."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from qdgf_jax.cli.check import check
+from qdgf_jax.cli.evaluate import evaluate
+from qdgf_jax.cli.init import init
+from qdgf_jax.cli.options import with_gin_bindings
+from qdgf_jax.cli.predict import predict
+from qdgf_jax.cli.pretrain import pretrain
+from qdgf_jax.cli.questions import questions
+from qdgf_jax.cli.train import train
+from qdgf_jax.errors import UserError
+
+app = typer.Typer(
+    help="Train one multilingual classifier from a table with main labels and sparse side columns.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (init, check, train, pretrain, evaluate, predict, questions):
+    app.command()(command)
+
+
+class _Notices(logging.Handler):
+    """Looks up standard error at each message, because the progress bar redirects it to stay below them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
+    """A user's mistake is one message and exit status 2."""
+    logger = logging.getLogger("qdgf_jax")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        application(list(with_gin_bindings(sys.argv[1:] if arguments is None else arguments)))
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run(app, arguments)

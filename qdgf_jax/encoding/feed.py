@@ -1,0 +1,91 @@
+"""The batches of a whole run. Each is a function of the seed and its step, so a run resumes exactly."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qdgf_jax.encoding.packing import Batch, Example, Shape, choose_shape, collate, pack, stream_lengths
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Training examples. A row gives one example, or one per question in the paper's layout."""
+
+    lengths: np.ndarray  # [examples, streams]
+    rows: np.ndarray  # [examples]: the row of each, ascending
+    get: Callable[[int, int], Example]  # by index and epoch; its lengths do not depend on the epoch
+
+    @classmethod
+    def fixed(cls, examples: Sequence[Example], rows: Sequence[int]) -> "Examples":
+        return cls(stream_lengths(examples), np.asarray(rows), lambda index, _: examples[index])
+
+
+@dataclass(frozen=True)
+class Step:
+    epoch: int
+    packs: list[list[int]]
+
+
+def _round_size(packs: float) -> int:
+    """The nearest of 1, 2, 3, 4, 6, 8, 12, 16, ..., which split evenly over devices and microbatches."""
+    sizes = (factor << power for power in range(int(packs).bit_length() + 1) for factor in (1, 3))
+    return min(sizes, key=lambda size: abs(size - packs))
+
+
+class Feed:
+    def __init__(
+        self,
+        examples: Examples,
+        *,
+        batch_size: int,
+        max_length: int,
+        seed: int,
+        epochs: float,
+        steps: int | None = None,
+        row_order: Callable[[np.random.Generator], np.ndarray] | None = None,
+    ) -> None:
+        """`batch_size` is the mean number of examples in a step; `steps`, where given, replaces `epochs`.
+
+        `row_order` draws the rows of one epoch; by default each comes once.
+        """
+        self.examples = examples
+        self.shape: Shape = choose_shape(examples.lengths, max_length)
+        self._seed, self._row_order = seed, row_order
+        self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]
+
+        first = self._packs(0)
+        self.packs_per_step = _round_size(min(len(first), batch_size * len(first) / sum(map(len, first))))
+        self.steps: list[Step] = []
+        for epoch in itertools.count():
+            packs, size = self._packs(epoch) if epoch else first, self.packs_per_step
+            planned = [Step(epoch, packs[start : start + size]) for start in range(0, len(packs), size)]
+            if epoch == 0:
+                self.steps_per_epoch = len(planned)
+            wanted = steps - len(self.steps) if steps else max(1, round((epochs - epoch) * len(planned)))
+            self.steps += planned[:wanted]
+            if wanted <= len(planned):
+                break
+
+    def _packs(self, epoch: int) -> list[list[int]]:
+        random = np.random.default_rng([self._seed, epoch])
+        order = np.arange(len(self.examples.rows))
+        if self._row_order is not None:
+            rows = self._row_order(random)
+            order = np.repeat(order, np.bincount(rows, minlength=self.examples.rows[-1] + 1)[self.examples.rows])
+        random.shuffle(order)
+        packs = [order[members].tolist() for members in pack(self.examples.lengths[order], self.shape)]
+        return [packs[index] for index in random.permutation(len(packs))]
+
+    def batch(self, step: int, places: Sequence[int] | None = None) -> Batch:
+        """The packs at `places` of a step, so that each host builds only its own. Places past the last are empty."""
+        planned = self.steps[step]
+        places = range(self.packs_per_step) if places is None else places
+        members = [planned.packs[place] if place < len(planned.packs) else [] for place in places]
+        packs = [[self.examples.get(index, planned.epoch) for index in indices] for indices in members]
+        return collate(packs, self.shape, like=self.examples.get(0, 0))
+
+    def rows(self, step: int) -> float:
+        """How many table rows a step stands for."""
+        return float(self._row_shares[list(itertools.chain(*self.steps[step].packs))].sum())

@@ -1,0 +1,106 @@
+"""Examples side by side in arrays of one static shape.
+
+An example is a tuple of streams (the encoder's tokens, the decoder's nodes). A stream is a named tuple of arrays
+whose first axes have one length. A pack holds whole examples, as many as fit in every stream.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Example = tuple[Any, ...]
+Shape = tuple[int, ...]  # a pack's length in each stream
+
+# Examples are fitted to each other within windows, which keeps the time linear and the batches random.
+_WINDOW = 1024
+# Per position: attention adds its length over this to a cost of one, and a decoder position costs this much more.
+_ATTENTION_SCALE, _LATER_STREAM_COST = 1500, 2.0
+
+
+class Packed(NamedTuple):
+    values: Any  # the stream's own type, each array [packs, length, ...] and zero where empty
+    segments: Any  # [packs, length]: 1 for a pack's first example, 2 for its second; 0 where empty
+
+
+Batch = tuple[Packed, ...]
+
+
+def stream_lengths(examples: Sequence[Example]) -> np.ndarray:
+    """[examples, streams]"""
+    return np.array([[len(stream[0]) for stream in example] for example in examples], np.int32)
+
+
+def pack(lengths: np.ndarray, shape: Shape) -> list[list[int]]:
+    """The examples of each pack, by first fit in decreasing order of size."""
+    packs: list[list[int]] = []
+    for start in range(0, len(lengths), _WINDOW):
+        window = lengths[start : start + _WINDOW]
+        room = np.tile(np.array(shape)[:, None], len(window))
+        members: list[list[int]] = [[] for _ in window]
+        for index in np.argsort(-(window / shape).max(axis=1), kind="stable").tolist():
+            first = (room >= window[index, :, None]).all(axis=0).argmax()
+            room[:, first] -= window[index]
+            members[first].append(start + index)
+        packs += filter(None, members)
+    return packs
+
+
+def _usual_lengths(at_least: float) -> Iterator[int]:
+    """8, 16, 24, 32, 48, 64, 96, ...: few enough that compiled steps are often found in the cache."""
+    lengths = itertools.chain([8], (factor << power for power in itertools.count(3) for factor in (2, 3)))
+    return (length for length in lengths if length >= at_least)
+
+
+def choose_shape(lengths: np.ndarray, limit: int) -> Shape:
+    """The shape that packs these examples at the least cost. No first stream is longer than `limit`."""
+    longest, sample = lengths.max(axis=0), lengths[:: -(-len(lengths) // 256)]
+    means = sample.mean(axis=0)
+
+    def cost(shape: Shape) -> float:
+        first, *later = (length * (1 + length / _ATTENTION_SCALE) for length in shape)
+        return len(pack(sample, shape)) * (first + _LATER_STREAM_COST * sum(later))
+
+    shapes: list[Shape] = []
+    for first in sorted({min(length, limit) for length in itertools.islice(_usual_lengths(longest[0]), 3)}):
+        needs = np.maximum(longest, 0.8 * means * first / means[0])[1:]
+        shapes += itertools.product([first], *(itertools.islice(_usual_lengths(need), 3) for need in needs))
+        shapes.append((first, *(next(_usual_lengths(need)) for need in longest[1:])))
+    return min(shapes, key=cost)
+
+
+def collate(packs: Sequence[Sequence[Example]], shape: Shape, like: Example) -> Batch:
+    """Packs may be empty; `like` is any example, and gives the streams' types."""
+    batch = []
+    for index, (model, length) in enumerate(zip(like, shape, strict=True)):
+        arrays = [np.zeros((len(packs), length, *field.shape[1:]), field.dtype) for field in model]
+        segments = np.zeros((len(packs), length), np.int32)
+        for row, examples in enumerate(packs):
+            start = 0
+            for segment, example in enumerate(examples, 1):
+                place = row, slice(start, start := start + len(example[index][0]))
+                segments[place] = segment
+                for array, field in zip(arrays, example[index], strict=True):
+                    array[place] = field
+        batch.append(Packed(type(model)(*arrays), segments))
+    return tuple(batch)
+
+
+def unpack(array: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
+    """Each example's part of a [packs, length, ...] result, in the order in which they were collated."""
+    return [
+        array[row, start:stop]
+        for row, numbers in enumerate(segments)
+        for start, stop in itertools.pairwise([0, *np.bincount(numbers)[1:].cumsum()])
+    ]
+
+
+def prediction_batches(lengths: np.ndarray, limit: int, multiple: int = 1) -> tuple[Shape, list[list[list[int]]]]:
+    """One shape, and batches of equally many packs (a multiple of `multiple`) that hold every example once."""
+    shape = choose_shape(lengths, limit)
+    packs = pack(lengths, shape)
+    size = min(max(1, 2048 // sum(shape)), 1 << (len(packs) - 1).bit_length())
+    size += -size % multiple
+    packs += [[]] * (-len(packs) % size)
+    return shape, [packs[start : start + size] for start in range(0, len(packs), size)]

@@ -1,0 +1,1 @@
+"""T5 and mT5, which answer each task as a question."""

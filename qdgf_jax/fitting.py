@@ -1,0 +1,190 @@
+"""From a spec to a trained classifier and its report."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qdgf_jax import jobs
+from qdgf_jax.data.checks import check_dataset
+from qdgf_jax.data.dataset import Dataset, load_dataset
+from qdgf_jax.data.names import suggestion
+from qdgf_jax.data.rows import Prediction, Rows
+from qdgf_jax.data.spec import Spec, load_spec
+from qdgf_jax.encoding.mixing import epoch_order, restrict
+from qdgf_jax.errors import UserError
+from qdgf_jax.evaluation.baselines import baseline_predictions
+from qdgf_jax.evaluation.calibration import fit_calibration
+from qdgf_jax.evaluation.results import assess
+from qdgf_jax.evaluation.scores import score
+from qdgf_jax.families.classifier import Classifier, predict_rows
+from qdgf_jax.models.layers import Params
+from qdgf_jax.models.source import ModelSource
+from qdgf_jax.models.tensor_files import Tensors
+from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.reports.html import render_report
+from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder
+from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
+from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
+from qdgf_jax.training.checkpoints import Progress
+from qdgf_jax.training.sharding import Placement, all_hosts_arrive, is_writer
+
+_log = logging.getLogger(__name__)
+
+
+def train(
+    spec: str | Path | Spec,
+    out: str | Path,
+    *,
+    model: str | Path | None = None,
+    epochs: float | None = None,
+    max_length: int | None = None,
+    seed: int | None = None,
+    data_dir: str | Path | None = None,
+    gin_files: Sequence[str | Path] = (),
+    bindings: Bindings = (),
+) -> TrainedModel:
+    """Trains a classifier into the folder `out`, or resumes the same run there.
+
+    `bindings` are settings by their gin names, such as `{"Questions.layout": "paper"}`.
+    """
+    given = user_bindings(gin_files, bindings, model=model, epochs=epochs, max_length=max_length, seed=seed)
+    spec = spec if isinstance(spec, Spec) else load_spec(spec, data_dir)
+    dataset = load_dataset(spec, PREPARATIONS)
+    for warning in check_dataset(dataset).warnings:
+        _log.warning("%s", warning)
+    return train_on(dataset, resolve_settings(given), Path(out))
+
+
+def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
+    """`train`, for rows and settings that are already loaded. The settings' protocol is applied here."""
+    _require_known_chain(whole.spec, settings)
+    run, dataset = RunFolder(out), restrict(whole, settings.mixing)
+    manifest = {
+        "kind": "classifier",
+        "spec": dataset.spec.model_dump(mode="json"),
+        "given_spec": whole.spec.model_dump(mode="json"),
+        "settings": settings.bindings(),
+        "rows": {name: _fingerprint(rows) for name, rows in dataset.splits.items()},
+    }
+    run.require_free_for(manifest)
+    if run.has(RESULTS):
+        _log.info("%s is already trained.", out)
+        return TrainedModel(run)
+
+    # Whatever can be wrong with the model comes out before the folder is touched.
+    placement, source = jobs.start(settings), ModelSource(settings.model.name)
+    members = [
+        (folder, build_classifier(source, settings, spec, dataset.train))
+        for folder, spec in member_folders(run, dataset.spec, settings)
+    ]
+    weights = members[0][1].load_weights(settings.training.seed)
+    with jobs.claim(run, manifest):
+        dev_answers: dict[str, Prediction] = {}
+        progresses = []
+        for number, (folder, classifier) in enumerate(members):
+            weights = classifier.load_weights(settings.training.seed) if number else weights
+            progress, answers = _fit(folder, classifier, weights, dataset, settings, placement)
+            progresses.append(progress)
+            dev_answers |= answers
+        all_hosts_arrive()
+        model = TrainedModel(run, placement)
+        _conclude(model, dataset, dev_answers, _in_sequence(progresses))
+    return model
+
+
+def _require_known_chain(spec: Spec, settings: Settings) -> None:
+    for name in settings.questions.chain:
+        if name != "*" and name not in spec.tasks:
+            raise UserError(
+                f"Questions.chain names {name!r}, which is no task here.{suggestion(name, spec.tasks) or ''}"
+            )
+
+
+def _fingerprint(rows: Rows) -> str:
+    return jobs.fingerprint(zip(rows.texts, rows.languages, *rows.labels.values(), strict=True))
+
+
+def _fit(
+    folder: RunFolder,
+    classifier: Classifier,
+    weights: Tensors,
+    dataset: Dataset,
+    settings: Settings,
+    placement: Placement,
+) -> tuple[Progress, Mapping[str, Prediction]]:
+    """Trains one model. Also returns the best weights' dev answers, if this process saw them."""
+    spec, by_score = classifier.spec, {}
+
+    def evaluate(params: Params) -> Mapping[str, float]:
+        if not len(dataset.dev):
+            return {}
+        answers = predict_rows(classifier, params, dataset.dev, placement)
+        scalars = score(spec, dataset.dev, answers, intervals=False).scalars()
+        by_score[scalars.get("selection")] = answers
+        for worse in sorted(by_score)[:-1]:
+            del by_score[worse]
+        return scalars
+
+    if is_writer():
+        folder.write(MEMO, classifier.memo())
+    row_order = partial(epoch_order, dataset.train, settings.mixing)
+    progress = jobs.run_job(
+        folder,
+        classifier,
+        weights,
+        jobs.make_feed(classifier.examples(dataset.train), settings, row_order),
+        settings=settings,
+        placement=placement,
+        evaluate=evaluate,
+        task_weights=(task.weight for task in spec.tasks.values()),
+        is_main=(task.role == "main" for task in spec.tasks.values()),
+    )
+    return progress, by_score.get(progress.best, {})
+
+
+def _in_sequence(progresses: Sequence[Progress]) -> Progress:
+    """Separate models' histories, one after the other."""
+    total = progresses[0]
+    for part in progresses[1:]:
+        epochs = total.history[-1]["epoch"]
+        moved = [
+            point | {"step": point["step"] + total.step, "epoch": point["epoch"] + epochs} for point in part.history
+        ]
+        total = replace(
+            total,
+            step=total.step + part.step,
+            best_step=total.best_step + part.best_step,
+            seconds=total.seconds + part.seconds,
+            history=total.history + moved,
+        )
+    return total
+
+
+def _conclude(model: TrainedModel, dataset: Dataset, dev_answers: Mapping[str, Prediction], progress: Progress) -> None:
+    """Calibrates on dev, then scores and reports. The results come last and mark the run as finished."""
+    spec, settings, run = dataset.spec, model.settings, model.run
+    if len(dev_answers) < len(spec.main_tasks):
+        dev_answers = model.raw_answers(dataset.dev)
+    raw = {"dev": dev_answers} if len(dataset.dev) else {}
+    if settings.training.score_test and len(dataset.test):
+        _log.info("Scoring the test rows")
+        raw["test"] = model.raw_answers(dataset.test)
+    if not is_writer():
+        return
+
+    calibration = fit_calibration(spec, dataset.train, dataset.dev, dev_answers, settings.training.logit_adjustment)
+    run.write(CALIBRATION, calibration.model_dump(mode="json"))
+    baselines = baseline_predictions(spec, dataset.train, [dataset.splits[name] for name in raw])
+    results = {
+        name: assess(spec, name, dataset.splits[name], calibration.apply(spec, answers), beside)
+        for (name, answers), beside in zip(raw.items(), baselines, strict=True)
+    }
+    facts: dict[str, Any] = jobs.report_facts(settings, progress) | {
+        "Rows": ", ".join(f"{len(rows):,} {name}" for name, rows in dataset.splits.items()),
+        "Side questions": ", ".join(name for name, task in spec.tasks.items() if task.role != "main") or "none",
+    }
+    run.write(REPORT, render_report(spec=spec, results=list(results.values()), history=progress.history, facts=facts))
+    run.write(RESULTS, {name: result.model_dump(mode="json") for name, result in results.items()})

@@ -1,0 +1,59 @@
+"""What the networks have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+Params = dict[str, Any]  # arrays by their path, such as "encoder/layers_0/attention/query/kernel"
+
+EMBEDDING = "token_embedder/embedding"
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """How a network computes, as opposed to what its weights are."""
+
+    dtype: Literal["bfloat16", "float32"] = "float32"
+    dropout: float = 0.0
+    rematerialise: bool = False
+
+
+class Weight(nn.Module):
+    """A parameter that may arrive cut down to the rows or columns that a step uses, so its shape is not checked."""
+
+    parameter: str
+    shape: tuple[int, ...]
+    initialiser: nn.initializers.Initializer
+
+    @nn.compact
+    def __call__(self) -> Array:
+        if self.has_variable("params", self.parameter):
+            return self.get_variable("params", self.parameter)
+        return self.param(self.parameter, self.initialiser, self.shape)
+
+
+def dropout(module: nn.Module, x: Array, rate: float, shared_axis: int = -2) -> Array:
+    """Dropout with one mask along `shared_axis`, as in T5X, which needs few random bits. Off without a key."""
+    if not rate or not module.has_rng("dropout"):
+        return x
+    shape = list(x.shape)
+    shape[shared_axis] = 1
+    kept = jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, shape)
+    return (x.astype(jnp.float32) * (kept.astype(jnp.float32) / (1 - rate))).astype(x.dtype)
+
+
+def bind(network: nn.Module, params: Mapping[str, Any], key: Array | None = None) -> Any:
+    """The network with its weights attached; `key` turns dropout on."""
+    variables = {"params": unflatten_dict(dict(params), sep="/")}
+    return network.bind(variables, rngs={} if key is None else {"dropout": key})
+
+
+def initial_params(network: nn.Module, key: Array, method: Callable | None = None) -> Params:
+    """Random weights, for a network whose `__call__` (or `method`) needs no arguments."""
+    return flatten_dict(network.init({"params": key}, method=method)["params"], sep="/")

@@ -1,0 +1,117 @@
+"""Matrix products and attention with low-precision operands and float32 results, forward and backward.
+
+Automatic differentiation would multiply a float32 cotangent with a bfloat16 operand, which runs at float32 speed.
+The rules here round the cotangent too, and keep each product in a form that XLA has a fast kernel for.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+_MASKED = -1e9
+
+
+def _product(equation: str, a: Array, b: Array) -> Array:
+    # Accelerators round float32 operands unless told not to.
+    precision = "highest" if a.dtype == jnp.float32 else None
+    return jnp.einsum(equation, a, b, preferred_element_type=jnp.float32, precision=precision)
+
+
+def _times(a: Array, b: Array) -> Array:
+    return _product("...mk,...kn->...mn", a, b)
+
+
+def _times_transposed(a: Array, b: Array) -> Array:
+    return _product("...mk,...nk->...mn", a, b)
+
+
+def _transposed_times(a: Array, b: Array) -> Array:
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 12):
+        return _product("...km,...kn->...mn", a, b)
+    # Older CPU kernels are fast only when the left operand is contracted along its last axis, so one is turned first.
+    if a.shape[-1] > 4 * b.shape[-1]:
+        return jax.lax.optimization_barrier(_transposed_times(b, a)).mT
+    return _times(jax.lax.optimization_barrier(a.mT), b)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _matmul(a: Array, b: Array, dtype: DTypeLike, a_dtype: DTypeLike, result: DTypeLike) -> Array:
+    return _matmul_forward(a, b, dtype, a_dtype, result)[0]
+
+
+def _matmul_forward(a: Array, b: Array, dtype: DTypeLike, _: DTypeLike, result: DTypeLike) -> tuple[Array, tuple]:
+    a, b = a.astype(dtype), b.astype(dtype)
+    return _times(a, b).astype(result), (a, b)
+
+
+def _matmul_backward(dtype: DTypeLike, a_dtype: DTypeLike, _: DTypeLike, saved: tuple, cotangent: Array) -> tuple:
+    a, b = saved
+    cotangent = cotangent.astype(dtype)
+    return _times_transposed(cotangent, b).astype(a_dtype), _transposed_times(a, cotangent)
+
+
+_matmul.defvjp(_matmul_forward, _matmul_backward)
+
+
+def matmul(a: Array, b: Array, dtype: DTypeLike, result: DTypeLike = jnp.float32) -> Array:
+    """`a @ b` with operands rounded to `dtype`; `b` is one matrix, or has the leading axes of `a`."""
+    if b.ndim > 2:
+        return _matmul(a, b, dtype, a.dtype, result)
+    return _matmul(a.reshape(-1, a.shape[-1]), b, dtype, a.dtype, result).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def additive_mask(visible: Array) -> Array:
+    """From [packs, queries, keys] booleans to the [packs, 1, queries, keys] term that `attend` adds to its scores."""
+    return jnp.where(visible[:, None], 0.0, _MASKED).astype(jnp.float32)
+
+
+def same_segment(query_segments: Array, key_segments: Array) -> Array:
+    """[packs, queries, keys]: whether two positions of a pack belong to one example."""
+    return query_segments[:, :, None] == key_segments[:, None, :]
+
+
+@jax.custom_vjp
+def attend(queries: Array, keys: Array, values: Array, bias: Array | None, mask: Array) -> Array:
+    """softmax(queries @ keys.T + bias + mask) @ values on [packs, heads, length, width], without a 1/sqrt(d) scale.
+
+    `bias` is [packs or 1, heads, queries, keys] and is differentiated; `mask` is not.
+    """
+    return _attend_forward(queries, keys, values, bias, mask)[0]
+
+
+def _attend_forward(queries: Array, keys: Array, values: Array, bias: Array | None, mask: Array) -> tuple[Array, tuple]:
+    scores = _times_transposed(queries, keys)
+    if bias is not None:
+        scores += bias
+    weights = jax.nn.softmax(scores + mask).astype(queries.dtype)
+    mixed = _times(weights, values).astype(queries.dtype)
+    return mixed, (queries, keys, values, bias, weights, mixed)
+
+
+def _attend_backward(saved: tuple, cotangent: Array) -> tuple:
+    queries, keys, values, bias, weights, mixed = saved
+    # The softmax's row term equals cotangent . output, which spares a pass over the scores (Dao et al. 2022).
+    row_term = (cotangent.astype(jnp.float32) * mixed.astype(jnp.float32)).sum(-1, keepdims=True)
+    scores = weights.astype(jnp.float32) * (_times_transposed(cotangent, values) - row_term)
+    scores = jax.lax.optimization_barrier(scores.astype(queries.dtype))
+    if bias is not None:
+        shared = bias.shape[0] == 1
+        bias = scores.astype(jnp.float32).sum(0, keepdims=True) if shared else scores.astype(jnp.float32)
+    parts = _times(scores, keys), _transposed_times(scores, queries), _transposed_times(weights, cotangent)
+    return *(part.astype(queries.dtype) for part in parts), bias, None
+
+
+attend.defvjp(_attend_forward, _attend_backward)
+
+
+def split_heads(x: Array, heads: int) -> Array:
+    """[packs, length, heads * width] to [packs, heads, length, width]."""
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(x: Array) -> Array:
+    packs, _, length, _ = x.shape
+    return x.swapaxes(1, 2).reshape(packs, length, -1)

@@ -1,0 +1,67 @@
+"""Where a model's files come from: a folder, a run, or the Hugging Face hub."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from qdgf_jax.errors import UserError
+
+RUN_SUBFOLDER = "model"
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """The local folder with `config.json`; None for a model on the hub."""
+        path = Path(self.name).expanduser()
+        if not path.is_dir():
+            return None
+        return path / RUN_SUBFOLDER if (path / RUN_SUBFOLDER / "config.json").is_file() else path
+
+    def file(self, name: str) -> Path | None:
+        """One of the model's files, downloaded if need be; None where the model has no such file."""
+        if self.folder is None:
+            return self._download(name)
+        return self.folder / name if (self.folder / name).is_file() else None
+
+    def json(self, name: str) -> dict[str, Any] | None:
+        path = self.file(name)
+        try:
+            return None if path is None else json.loads(path.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """`config.json` as it stands in the file; Transformers' own reading changes `tie_word_embeddings`."""
+        config = self.json("config.json")
+        if config is None or "model_type" not in config:
+            raise UserError(f"The model {self.name} has no config.json with a model_type.")
+        return config
+
+    @property
+    def model_type(self) -> str:
+        return self.config["model_type"]
+
+    def _download(self, name: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        try:
+            cached = try_to_load_from_cache(self.name, name)
+            if cached is None:
+                cached = hf_hub_download(self.name, name)
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except (OSError, errors.HFValidationError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise UserError(
+                f"The model {self.name} is not a folder, and its {name} cannot be had from huggingface.co ({reason}). "
+                "Give --model a model's name, a folder or a run."
+            ) from error
+        # The cache also remembers which files a model lacks.
+        return Path(cached) if isinstance(cached, str) else None

@@ -1,0 +1,143 @@
+"""A run's folder: what it holds, who may write to it, and writes that are whole or absent."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
+from qdgf_jax.errors import UserError
+from qdgf_jax.models.source import RUN_SUBFOLDER, ModelSource
+from qdgf_jax.models.tensor_files import OWN_WEIGHTS, Tensors, write_safetensors
+
+FORMAT = 1
+MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
+    "run.json",
+    "memo.json",
+    "calibration.json",
+    "results.json",
+    "report.html",
+)
+_LOCK = ".lock"
+
+# These change how a run is computed, but not what it computes, so it may resume with other values.
+_FREE_SETTINGS = ("Mesh.", "Training.accumulation", "Training.checkpoint_seconds", "Model.rematerialise")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A path to write, which takes the place of `path` only once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"{path} could not be written: {error.strerror or error}. What was saved before is intact."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def write(self, name: str, content: str | Mapping[str, Any]) -> None:
+        text = content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
+        with _replacing(self.path / name) as partial:
+            partial.write_text(text, "utf-8")
+
+    def read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (OSError, ValueError) as error:
+            raise UserError(f"The run {self.path} is damaged: {name} cannot be read ({error}).") from error
+
+    def manifest(self) -> dict[str, Any]:
+        if not self.has(MANIFEST):
+            raise UserError(f"{self.path} is not a run: it has no {MANIFEST}. Give the folder that `--out` named.")
+        manifest = self.read(MANIFEST)
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+            raise UserError(f"The run {self.path} is damaged: {MANIFEST} gives no format.")
+        if manifest["format"] > FORMAT:
+            raise UserError(f"The run {self.path} has format {manifest['format']}, and needs a newer qdgf.")
+        return manifest
+
+    @property
+    def model(self) -> ModelSource:
+        if not self.has(f"{RUN_SUBFOLDER}/{OWN_WEIGHTS}"):
+            raise UserError(f"The run {self.path} has no weights yet. Its training command resumes it.")
+        return ModelSource(str(self.path))
+
+    def write_model(self, source: ModelSource, config: Mapping[str, Any], weights: Tensors) -> None:
+        """The weights come last, so that a folder with weights is a whole model."""
+        folder = self.path / RUN_SUBFOLDER
+        if not (folder / OWN_WEIGHTS).exists():
+            for name in TOKENIZER_FILES:
+                if original := source.file(name):
+                    with _replacing(folder / name) as partial:
+                        shutil.copyfile(original, partial)
+            self.write(f"{RUN_SUBFOLDER}/config.json", config)
+        with _replacing(folder / OWN_WEIGHTS) as partial:
+            write_safetensors(weights, partial)
+
+    def require_free_for(self, manifest: Mapping[str, Any]) -> None:
+        """The folder must be new, empty, or hold this very run."""
+        if self.has(MANIFEST):
+            if differences := _differences(self.manifest(), {"format": FORMAT, **manifest}):
+                more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
+                raise UserError(
+                    f"{self.path} holds another run: {'; '.join(differences[:4])}{more}. "
+                    "Choose another --out, or delete that folder."
+                )
+        elif self.path.exists() and (
+            not self.path.is_dir() or any(not entry.name.startswith(".") for entry in self.path.iterdir())
+        ):
+            raise UserError(f"{self.path} exists and is not a run. Give --out a new or empty folder.")
+
+    @contextmanager
+    def claim(self, manifest: Mapping[str, Any]) -> Iterator[None]:
+        """Holds the folder for this process, for a new run or to resume the same one."""
+        from filelock import FileLock, Timeout
+
+        self.require_free_for(manifest)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be written: {error.strerror}.") from error
+        try:
+            self.require_free_for(manifest)  # another run may have come and gone before the lock was ours
+            self.write(MANIFEST, {"format": FORMAT, **manifest})
+            yield
+        finally:
+            lock.release()
+
+
+def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    """Where a stored manifest and a new one differ in a way that matters. Files may move if their rows are equal."""
+    if key.startswith(_FREE_SETTINGS) or key.startswith(("spec.data.", "spec.datasets.")) and not key.endswith(".text"):
+        return []
+    if isinstance(old, dict) and isinstance(new, dict):
+        prefix = "" if key in ("", "settings") else f"{key}."
+        return [found for name in old | new for found in _differences(old.get(name), new.get(name), prefix + name)]
+    if old == new:
+        return []
+    return [
+        f"the {key.removeprefix('rows.')} rows differ"
+        if key.startswith("rows.")
+        else f"{key} was {old!r:.60}, now {new!r:.60}"
+    ]

@@ -1,0 +1,38 @@
+"""Process-wide choices that make JAX fast, made once before the first computation."""
+
+import ctypes
+import os
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import jax
+import numpy as np
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """XLA on CPU asks malloc for a step's scratch memory anew each step, and glibc hands large blocks straight back
+    to the kernel. Faulting those pages in again takes a third of a step, so glibc is told to keep them."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    for parameter, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
+        ctypes.CDLL(None).mallopt(parameter, value)
+    # NumPy asks for huge pages behind large arrays. This one is never touched, so it takes no memory, and once it is
+    # freed the heap serves XLA from that range.
+    with suppress(MemoryError):
+        np.empty(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2, np.uint8)
+
+
+@cache
+def start(distributed: bool = False) -> None:
+    if distributed and not jax.distributed.is_initialized():
+        jax.distributed.initialize()
+    if not jax.config.jax_compilation_cache_dir:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "qdgf" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()

@@ -1,0 +1,91 @@
+"""How to train: every setting of a run, and its reading from gin."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from qdgf_jax.data.names import suggestion
+from qdgf_jax.encoding.mixing import Mixing
+from qdgf_jax.encoding.questions import Questions
+from qdgf_jax.errors import UserError
+from qdgf_jax.families.classifier import Model
+from qdgf_jax.gin_files import read_gin
+from qdgf_jax.models.source import ModelSource
+from qdgf_jax.models.t5_config import MODEL_TYPES
+from qdgf_jax.training.optimizer import Optimizer
+from qdgf_jax.training.settings import Pretraining, Training
+from qdgf_jax.training.sharding import Mesh
+
+Bindings = Mapping[str, Any] | Sequence[str]  # {"Training.epochs": 2}, or lines of gin
+
+
+@dataclass(frozen=True)
+class Settings:
+    """In gin, `settings.training.epochs` is `Training.epochs`."""
+
+    model: Model = field(default_factory=Model)
+    questions: Questions = field(default_factory=Questions)
+    mixing: Mixing = field(default_factory=Mixing)
+    training: Training = field(default_factory=Training)
+    pretraining: Pretraining = field(default_factory=Pretraining)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    mesh: Mesh = field(default_factory=Mesh)
+
+    def bindings(self) -> dict[str, Any]:
+        """Every setting under its gin name, as JSON values."""
+        groups = _ADAPTER.dump_python(self, mode="json")
+        return {f"{group.title()}.{name}": value for group, values in groups.items() for name, value in values.items()}
+
+    @classmethod
+    def from_bindings(cls, bindings: Mapping[str, Any]) -> "Settings":
+        groups: dict[str, dict[str, Any]] = {group.name: {} for group in fields(cls)}
+        known = cls().bindings()
+        for key, value in bindings.items():
+            if key not in known:
+                raise UserError(f"There is no setting {key}.{suggestion(key, known) or ' See docs/settings.md.'}")
+            group, name = key.split(".")
+            groups[group.lower()][name] = value
+        try:
+            return _ADAPTER.validate_python(groups)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = "{}.{}".format(str(fault["loc"][0]).title(), *fault["loc"][1:])
+            raise UserError(f"{key} is {bindings[key]!r}: {fault['msg']}.") from error
+
+    def changed(self, bindings: Mapping[str, Any]) -> "Settings":
+        return self.from_bindings({**self.bindings(), **bindings})
+
+
+_ADAPTER = TypeAdapter(Settings)
+
+
+def user_bindings(
+    gin_files: Sequence[str | Path] = (),
+    bindings: Bindings = (),
+    *,
+    model: str | Path | None = None,
+    epochs: float | None = None,
+    max_length: int | None = None,
+    seed: int | None = None,
+) -> dict[str, Any]:
+    """What the user set. Bindings win over files, and the four shorthands over both."""
+    lines = [f"{name} = {value!r}" for name, value in bindings.items()] if isinstance(bindings, Mapping) else bindings
+    values, macros = read_gin(gin_files, lines)
+    name = None if model is None else str(model)
+    short = {"Model.name": name, "Training.epochs": epochs, "Model.max_length": max_length, "Training.seed": seed}
+    given = {key: value for key, value in values.items() if key not in macros}
+    return given | {key: value for key, value in short.items() if value is not None}
+
+
+def resolve_settings(given: Mapping[str, Any]) -> Settings:
+    """The user's bindings over the defaults of the model's kind, which are the files in `gin/defaults/`."""
+    model = Settings.from_bindings(given).model
+    source = ModelSource(model.name)
+    is_t5 = source.model_type in MODEL_TYPES
+    defaults, _ = read_gin([f"gin/defaults/{source.model_type if is_t5 else 'encoder'}.gin"])
+    name = str(Path(model.name).expanduser().resolve()) if source.folder else model.name
+    family = model.family or ("questions" if is_t5 else "heads")
+    return Settings.from_bindings({**defaults, **given, "Model.name": name, "Model.family": family})

@@ -1,0 +1,161 @@
+"""A trained model: loading, predicting and scoring."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from qdgf_jax import runtime
+from qdgf_jax.data.dataset import Dataset, load_dataset, load_rows, stream_inputs, to_rows
+from qdgf_jax.data.rows import Prediction, Rows
+from qdgf_jax.data.spec import Spec
+from qdgf_jax.data.tables import as_table
+from qdgf_jax.data.writers import prediction_records, write_predictions
+from qdgf_jax.encoding.mixing import restrict
+from qdgf_jax.errors import UserError
+from qdgf_jax.evaluation.calibration import Calibration
+from qdgf_jax.families.classifier import Classifier, predict_rows
+from qdgf_jax.families.questions.classifier import QuestionsClassifier
+from qdgf_jax.models.layers import Params
+from qdgf_jax.models.source import ModelSource
+from qdgf_jax.recipes.pages import is_pages, read_pages
+from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder
+from qdgf_jax.settings import Settings
+from qdgf_jax.training.sharding import Placement
+
+if TYPE_CHECKING:
+    from qdgf_jax.evaluation.results import Results
+
+_log = logging.getLogger(__name__)
+
+
+def build_classifier(
+    source: ModelSource, settings: Settings, spec: Spec, learnt: Rows | Mapping[str, Any]
+) -> Classifier:
+    """`learnt` is the training rows, or the memo of a classifier that was made from them."""
+    return QuestionsClassifier(source, settings.model, spec, settings.questions, learnt)
+
+
+def member_folders(run: RunFolder, spec: Spec, settings: Settings) -> list[tuple[RunFolder, Spec]]:
+    """The models of a run, each with its tasks. There is one, unless each main task has its own."""
+    if not settings.training.separate_models:
+        return [(run, spec)]
+    return [
+        (RunFolder(run.path / "tasks" / str(number)), spec.model_copy(update={"tasks": {task.name: task}}))
+        for number, task in enumerate(spec.main_tasks, 1)
+    ]
+
+
+@dataclass(frozen=True)
+class Member:
+    classifier: Classifier
+    params: Params
+
+
+class TrainedModel:
+    """What `train` and `load` return."""
+
+    def __init__(self, run: RunFolder, placement: Placement | None = None) -> None:
+        manifest = run.manifest()
+        if manifest.get("kind") != "classifier":
+            raise UserError(f"{run.path} holds a pretrained model, not a classifier. Give it to `train` as --model.")
+        try:
+            self.spec = Spec.model_validate(manifest["spec"])
+            self.settings = Settings.from_bindings(manifest["settings"])
+        except (KeyError, ValueError) as error:
+            raise UserError(f"The run {run.path} is damaged: its spec or settings cannot be read.") from error
+        self.run, self._placement = run, placement
+        self._members: list[Member] = []
+
+    @property
+    def members(self) -> list[Member]:
+        """Loaded on first use."""
+        if not self._members:
+            runtime.start()
+            self._placement = self._placement or Placement.one_device()
+            loaded = []
+            for folder, spec in member_folders(self.run, self.spec, self.settings):
+                classifier = build_classifier(folder.model, self.settings, spec, folder.read(MEMO))
+                params = classifier.params_of(classifier.load_weights(self.settings.training.seed))
+                loaded.append(Member(classifier, self._placement.put(params)))
+            self._members = loaded
+        return self._members
+
+    def predict(self, rows: Any) -> list[dict[str, Any]]:
+        """One dict per row, with each main task's label and probabilities.
+
+        `rows` is an iterable of dicts, an Arrow table or a data frame; only its text columns are needed.
+        """
+        table = as_table(rows)
+        if not table.num_rows:
+            return []
+        return prediction_records(table, self.answers(to_rows(table, self.spec, labelled=False)), self.spec)
+
+    def predict_file(self, path: str | Path, out: str | Path | None = None, encoding: str | None = None) -> None:
+        """Streams a table, or saved recipe pages, to `out` or to standard output."""
+        chunks = ((table, self.answers(rows)) for table, rows in self._inputs(Path(path), encoding))
+        write_predictions(chunks, self.spec, None if out is None else Path(out))
+
+    def _inputs(self, path: Path, encoding: str | None) -> Iterator[tuple[pa.Table, Rows]]:
+        if not is_pages(path):
+            return stream_inputs(path, self.spec, PREPARATIONS, encoding=encoding)
+        table = read_pages(path)
+        return iter([(table, to_rows(table, self.spec, labelled=False))])
+
+    def raw_answers(self, rows: Rows) -> dict[str, Prediction]:
+        """Before calibration."""
+        found: dict[str, Prediction] = {}
+        for member in self.members:
+            assert self._placement
+            found |= predict_rows(member.classifier, member.params, rows, self._placement)
+        return found
+
+    def answers(self, rows: Rows) -> dict[str, Prediction]:
+        raw = self.raw_answers(rows)
+        if not self.run.has(CALIBRATION):  # training has not finished
+            return raw
+        return Calibration.model_validate(self.run.read(CALIBRATION)).apply(self.spec, raw)
+
+    @property
+    def results(self) -> dict[str, "Results"]:
+        """The scores that training reported, by split."""
+        from qdgf_jax.evaluation.results import Results
+
+        return {split: Results.from_json(stored) for split, stored in self.run.read(RESULTS).items()}
+
+    def dataset(self) -> Dataset:
+        """The rows that the run was trained and scored on, read again from the spec's files."""
+        mixing = self.settings.mixing
+        whole = load_dataset(Spec.model_validate(self.run.manifest()["given_spec"]), PREPARATIONS)
+        return replace(restrict(whole, mixing), spec=self.spec)
+
+    def evaluate(self, split: str = "test", data: str | Path | None = None, encoding: str | None = None) -> "Results":
+        """Scores on a split of the spec's data, or on the labelled file `data`, beside the baselines."""
+        from qdgf_jax.evaluation.baselines import baseline_predictions
+        from qdgf_jax.evaluation.results import assess
+
+        if data is None:
+            dataset = self.dataset()
+            if not len(rows := dataset.splits.get(split, dataset.train.take([]))):
+                filled: Sequence[str] = [name for name, part in dataset.splits.items() if len(part)]
+                raise UserError(f"The data has no {split} rows. Choose --split {' or '.join(filled)}, or give --data.")
+            train: Rows | None = dataset.train
+        else:
+            split, rows = Path(data).name, load_rows(data, self.spec, PREPARATIONS, encoding=encoding)
+            try:
+                train = self.dataset().train
+            except UserError:
+                _log.info("The training data is not at hand, so there are no baselines.")
+                train = None
+        answers = self.answers(rows)
+        baselines = {} if train is None else baseline_predictions(self.spec, train, [rows])[0]
+        return assess(self.spec, split, rows, answers, baselines)
+
+
+def load(run: str | Path) -> TrainedModel:
+    """Opens the folder that `train` wrote. Predicting needs neither the data nor a network."""
+    return TrainedModel(RunFolder(Path(run)))

@@ -1,0 +1,69 @@
+"""Adafactor or AdamW for the network, and a row-wise rule for the embedding table."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+if TYPE_CHECKING:
+    import optax
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: Literal["adafactor", "adamw"] = "adafactor"
+    learning_rate: PositiveFloat = 1e-3
+    # "relative" is Adafactor's own min(0.01, 1/sqrt(step)), and ignores learning_rate and warmup.
+    schedule: Literal["linear", "constant", "relative"] = "linear"
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0  # share of the steps
+    weight_decay: NonNegativeFloat = 0.0  # as in Transformers: a step shrinks a matrix by this times the rate
+    scale_by_parameter: bool = False  # Adafactor's steps are relative to each parameter's size, as in T5X
+    embedding_rate: NonNegativeFloat = 1.0  # the embeddings' multiple of the learning rate; 0 freezes them
+
+    def rate(self, step: int, steps: int) -> float:
+        """The learning rate of the step with this index."""
+        if self.schedule == "relative":
+            return min(1e-2, (step + 1) ** -0.5)
+        rising = int(self.warmup * steps)
+        if step < rising:
+            return self.learning_rate * (step + 1) / rising
+        return self.learning_rate * ((steps - step) / (steps - rising) if self.schedule == "linear" else 1.0)
+
+
+def direction(settings: Optimizer) -> "optax.GradientTransformation":
+    """From gradients to the change at a learning rate of one.
+
+    The rate is applied outside, so that runs of any length and rate share one compiled step, and so that it scales
+    the weight decay, which optax's Adafactor does not do.
+    """
+    import optax  # slow to import, and prediction does without it
+
+    if settings.name == "adamw":
+        scale = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99), optax.scale(-1.0))
+    else:
+        scale = optax.adafactor(min_dim_size_to_factor=2, multiply_by_parameter_scale=settings.scale_by_parameter)
+    if not settings.weight_decay:
+        return scale
+    decay = optax.add_decayed_weights(-settings.weight_decay, lambda tree: {k: x.ndim > 1 for k, x in tree.items()})
+    return optax.chain(scale, decay)
+
+
+class RowMoments(NamedTuple):
+    """Per embedding row: its mean squared gradient, and how often it was updated."""
+
+    squares: Array
+    updates: Array
+
+
+def row_direction(settings: Optimizer, rows: Array, gradients: Array, moments: RowMoments) -> tuple[Array, RowMoments]:
+    """Adafactor with one second moment per row and the row's own clock, so that unused rows cost nothing."""
+    squares = jnp.mean(gradients**2, axis=1)
+    used = squares > 0
+    decay = 1 - (moments.updates + 1.0) ** -0.8
+    averaged = decay * moments.squares + (1 - decay) * squares
+    change = -gradients * (jnp.maximum(averaged, squares) + 1e-30)[:, None] ** -0.5
+    if settings.scale_by_parameter:
+        change *= jnp.sqrt(jnp.mean(rows**2, axis=1, keepdims=True))
+    return change, RowMoments(jnp.where(used, averaged, moments.squares), moments.updates + used)

@@ -1,0 +1,115 @@
+"""One update: gradients over the microbatches, then the optimiser."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qdgf_jax.encoding.packing import Batch
+from qdgf_jax.models.layers import EMBEDDING, Params
+from qdgf_jax.training.objective import Objective
+from qdgf_jax.training.optimizer import Optimizer, RowMoments, direction, row_direction
+from qdgf_jax.training.sharding import Placement
+
+
+class State(NamedTuple):
+    params: Params
+    moments: Any
+    row_moments: RowMoments
+
+
+class Controls(NamedTuple):
+    """What changes from step to step, or from run to run, without a new compilation."""
+
+    learning_rate: Any
+    embedding_rate: Any
+    task_weights: Any  # [tasks]
+    seed: Any  # [2]: the run's seed and the step
+
+    @classmethod
+    def of(cls, rate: float, embedding_rate: float, task_weights: np.ndarray, seed: int, step: int) -> "Controls":
+        seeds = np.array([seed, step], np.uint32)
+        return cls(np.float32(rate), np.float32(rate * embedding_rate), task_weights.astype(np.float32), seeds)
+
+
+class Outcome(NamedTuple):
+    losses: Any  # [tasks], summed over labels
+    counts: Any  # [tasks]
+
+
+def _without_table(params: Params) -> Params:
+    return {name: x for name, x in params.items() if name != EMBEDDING}
+
+
+def initial_state(params: Params, optimizer: Optimizer, placement: Placement) -> State:
+    def moments() -> tuple[Any, RowMoments]:
+        rows = jnp.zeros(len(params[EMBEDDING]))
+        return direction(optimizer).init(_without_table(params)), RowMoments(rows, rows)
+
+    # Every moment starts at zero, and making them on the host spares a compilation.
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(moments))
+    return placement.put(State(params, *zeros))
+
+
+def _used_rows(batch: Batch, vocabulary: int) -> tuple[Array, Batch]:
+    """The embedding rows that a batch uses, padded with `vocabulary`, and the batch with its tokens renumbered."""
+    tokens = jnp.concatenate([packed.values.tokens.ravel() for packed in batch if hasattr(packed.values, "tokens")])
+    used = jnp.unique(tokens, size=min(tokens.size, vocabulary), fill_value=vocabulary)
+    return used, tuple(
+        packed._replace(values=packed.values._replace(tokens=jnp.searchsorted(used, packed.values.tokens)))
+        if hasattr(packed.values, "tokens")
+        else packed
+        for packed in batch
+    )
+
+
+def train_step(
+    objective: Objective, optimizer: Optimizer, state: State, batch: Batch, controls: Controls
+) -> tuple[State, Outcome]:
+    """`batch` is [microbatches, packs, ...]."""
+    table, dense = state.params[EMBEDDING], _without_table(state.params)
+    used, batch = _used_rows(batch, len(table))
+    rows = table.at[used].get(mode="clip")
+    counts = jax.vmap(objective.counts)(batch).sum(axis=0)
+    # Dividing by the whole batch's labels makes the update independent of how the batch is split.
+    shares = controls.task_weights / jnp.maximum(counts.sum(), 1)
+
+    def loss(dense: Params, rows: Array, microbatch: Batch, key: Array) -> tuple[Array, Array]:
+        rows = rows if optimizer.embedding_rate else jax.lax.stop_gradient(rows)
+        losses = objective.losses({**dense, EMBEDDING: rows}, microbatch, key)
+        return (losses * shares).sum(), losses
+
+    def differentiate(part: tuple[Batch, Array]) -> Any:
+        return jax.grad(loss, argnums=(0, 1), has_aux=True)(dense, rows, *part)
+
+    microbatches = len(batch[0].segments)
+    parts = batch, jax.random.split(jax.random.wrap_key_data(controls.seed, impl="threefry2x32"), microbatches)
+    if microbatches == 1:
+        total = differentiate(jax.tree.map(lambda x: x[0], parts))
+    else:
+        zeros = jax.tree.map(jnp.zeros_like, ((dense, rows), shares))
+        total, _ = jax.lax.scan(
+            lambda so_far, part: (jax.tree.map(jnp.add, so_far, differentiate(part)), None), zeros, parts
+        )
+    (gradients, row_gradients), losses = total
+
+    changes, moments = direction(optimizer).update(gradients, state.moments, dense)
+    params = {name: x + controls.learning_rate * changes[name] for name, x in dense.items()}
+    row_moments = state.row_moments
+    if optimizer.embedding_rate:
+        before = jax.tree.map(lambda x: x.at[used].get(mode="clip"), row_moments)
+        change, after = row_direction(optimizer, rows, row_gradients, before)
+        table = table.at[used].set(rows + controls.embedding_rate * change, mode="drop")
+        row_moments = jax.tree.map(lambda whole, part: whole.at[used].set(part, mode="drop"), row_moments, after)
+    return State({**params, EMBEDDING: table}, moments, row_moments), Outcome(losses, counts)
+
+
+def compile_step(objective: Objective, optimizer: Optimizer, placement: Placement, state: State) -> Any:
+    """The jitted step. It reuses the buffers of the state that it is given."""
+
+    def step(state: State, batch: Batch, controls: Controls) -> tuple[State, Outcome]:
+        return train_step(objective, optimizer, state, batch, controls)
+
+    return jax.jit(step, donate_argnums=0, out_shardings=(placement.shardings(state), placement.replicated))

@@ -17,6 +17,7 @@ from qdgf_jax.encoding.mixing import epoch_order, restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.baselines import baseline_predictions
 from qdgf_jax.evaluation.calibration import fit_calibration
+from qdgf_jax.evaluation.metrics import check_metrics
 from qdgf_jax.evaluation.results import assess
 from qdgf_jax.evaluation.scores import score
 from qdgf_jax.families.classifier import Classifier, predict_rows
@@ -60,6 +61,7 @@ def train(
 
 def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
     """`train`, for rows and settings that are already loaded. The settings' protocol is applied here."""
+    check_metrics(whole.spec)
     _require_known_chain(whole.spec, settings)
     run, dataset = RunFolder(out), restrict(whole, settings.mixing)
     manifest = {

@@ -38,7 +38,8 @@ class _Notices(logging.Handler):
 def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
     """A user's mistake is one message and exit status 2."""
     logger = logging.getLogger("qdgf_jax")
-    logger.handlers, logger.propagate = [_Notices()], False
+    handler, logger.propagate = _Notices(), False
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
@@ -46,6 +47,9 @@ def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

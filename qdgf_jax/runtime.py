@@ -34,5 +34,7 @@ def start(distributed: bool = False) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "qdgf" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # A CPU step then runs on the calling thread, whose heap is the one that keeps its memory.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.default_backend() == "cpu":
         keep_freed_memory()

@@ -51,7 +51,7 @@ class Feed:
         `row_order` draws the rows of one epoch; by default each comes once.
         """
         self.examples = examples
-        self.shape: Shape = choose_shape(examples.lengths, max_length)
+        self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 4)
         self._seed, self._row_order = seed, row_order
         self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]
 

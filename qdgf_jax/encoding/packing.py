@@ -53,8 +53,11 @@ def _usual_lengths(at_least: float) -> Iterator[int]:
     return (length for length in lengths if length >= at_least)
 
 
-def choose_shape(lengths: np.ndarray, limit: int) -> Shape:
-    """The shape that packs these examples at the least cost. No first stream is longer than `limit`."""
+def choose_shape(lengths: np.ndarray, limit: int, most_examples: float = 16) -> Shape:
+    """The shape that packs these examples at the least cost, with about `most_examples` to a pack or fewer.
+
+    `limit` is the length at which first streams were cut.
+    """
     longest, sample = lengths.max(axis=0), lengths[:: -(-len(lengths) // 256)]
     means = sample.mean(axis=0)
 
@@ -63,7 +66,8 @@ def choose_shape(lengths: np.ndarray, limit: int) -> Shape:
         return len(pack(sample, shape)) * (first + _LATER_STREAM_COST * sum(later))
 
     shapes: list[Shape] = []
-    for first in sorted({min(length, limit) for length in itertools.islice(_usual_lengths(longest[0]), 3)}):
+    least = max(int(longest[0]), min(next(_usual_lengths(longest[0])), limit))
+    for first in (least, *(n * least for n in (2, 3, 4) if n * least <= most_examples * means[0])):
         needs = np.maximum(longest, 0.8 * means * first / means[0])[1:]
         shapes += itertools.product([first], *(itertools.islice(_usual_lengths(need), 3) for need in needs))
         shapes.append((first, *(next(_usual_lengths(need)) for need in longest[1:])))

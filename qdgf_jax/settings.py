@@ -8,10 +8,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from qdgf_jax.data.names import suggestion
+from qdgf_jax.encoding.heads import Heads
 from qdgf_jax.encoding.mixing import Mixing
 from qdgf_jax.encoding.questions import Questions
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.classifier import Model
+from qdgf_jax.families.heads.stored import has_heads
 from qdgf_jax.gin_files import read_gin
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.t5_config import MODEL_TYPES
@@ -28,6 +30,7 @@ class Settings:
 
     model: Model = field(default_factory=Model)
     questions: Questions = field(default_factory=Questions)
+    heads: Heads = field(default_factory=Heads)
     mixing: Mixing = field(default_factory=Mixing)
     training: Training = field(default_factory=Training)
     pretraining: Pretraining = field(default_factory=Pretraining)
@@ -87,5 +90,7 @@ def resolve_settings(given: Mapping[str, Any]) -> Settings:
     is_t5 = source.model_type in MODEL_TYPES
     defaults, _ = read_gin([f"gin/defaults/{source.model_type if is_t5 else 'encoder'}.gin"])
     name = str(Path(model.name).expanduser().resolve()) if source.folder else model.name
-    family = model.family or ("questions" if is_t5 else "heads")
+    family = model.family or ("questions" if is_t5 and not has_heads(source) else "heads")
+    if family == "questions" and given.get("Optimizer.frozen_epochs"):
+        raise UserError("Optimizer.frozen_epochs trains only the heads, and questions have none. Set it to 0.")
     return Settings.from_bindings({**defaults, **given, "Model.name": name, "Model.family": family})

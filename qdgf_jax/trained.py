@@ -18,6 +18,8 @@ from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.calibration import Calibration
 from qdgf_jax.families.classifier import Classifier, predict_rows
+from qdgf_jax.families.heads.classifier import HeadsClassifier
+from qdgf_jax.families.heads.stored import require_decoder
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
 from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
@@ -37,6 +39,9 @@ def build_classifier(
     source: ModelSource, settings: Settings, spec: Spec, learnt: Rows | Mapping[str, Any]
 ) -> Classifier:
     """`learnt` is the training rows, or the memo of a classifier that was made from them."""
+    if settings.model.family == "heads":
+        return HeadsClassifier(source, settings.model, spec, settings.heads, learnt)
+    require_decoder(source)
     return QuestionsClassifier(source, settings.model, spec, settings.questions, learnt)
 
 

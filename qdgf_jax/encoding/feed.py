@@ -16,6 +16,7 @@ class Examples:
     lengths: np.ndarray  # [examples, streams]
     rows: np.ndarray  # [examples]: the row of each, ascending
     get: Callable[[int, int], Example]  # by index and epoch; its lengths do not depend on the epoch
+    sources: np.ndarray | None = None  # [examples]: where given, all examples of a step have the same number here
 
     @classmethod
     def fixed(cls, examples: Sequence[Example], rows: Sequence[int]) -> "Examples":
@@ -53,14 +54,14 @@ class Feed:
         self.examples = examples
         self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 4)
         self._seed, self._row_order = seed, row_order
+        self._sources = np.zeros(len(examples.rows), int) if examples.sources is None else examples.sources
         self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]
 
         first = self._packs(0)
         self.packs_per_step = _round_size(min(len(first), batch_size * len(first) / sum(map(len, first))))
         self.steps: list[Step] = []
         for epoch in itertools.count():
-            packs, size = self._packs(epoch) if epoch else first, self.packs_per_step
-            planned = [Step(epoch, packs[start : start + size]) for start in range(0, len(packs), size)]
+            planned = self._steps(epoch, self._packs(epoch) if epoch else first)
             if epoch == 0:
                 self.steps_per_epoch = len(planned)
             wanted = steps - len(self.steps) if steps else max(1, round((epochs - epoch) * len(planned)))
@@ -75,8 +76,21 @@ class Feed:
             rows = self._row_order(random)
             order = np.repeat(order, np.bincount(rows, minlength=self.examples.rows[-1] + 1)[self.examples.rows])
         random.shuffle(order)
-        packs = [order[members].tolist() for members in pack(self.examples.lengths[order], self.shape)]
+        parts = (order[self._sources[order] == source] for source in np.unique(self._sources))
+        packs = [part[members].tolist() for part in parts for members in pack(self.examples.lengths[part], self.shape)]
         return [packs[index] for index in random.permutation(len(packs))]
+
+    def _steps(self, epoch: int, packs: list[list[int]]) -> list[Step]:
+        """Each pack joins the latest step of its source, so the sources alternate as randomly as their packs."""
+        steps: list[Step] = []
+        latest: dict[int, Step] = {}
+        for members in packs:
+            source = self._sources[members[0]]
+            if source not in latest or len(latest[source].packs) == self.packs_per_step:
+                latest[source] = Step(epoch, [])
+                steps.append(latest[source])
+            latest[source].packs.append(members)
+        return steps
 
     def batch(self, step: int, places: Sequence[int] | None = None) -> Batch:
         """The packs at `places` of a step, so that each host builds only its own. Places past the last are empty."""

@@ -4,6 +4,7 @@ import re
 
 _AXES: dict[str, tuple[str | None, ...]] = {
     r"token_embedder/embedding": ("vocab", "embed"),
+    r"(position|type)_embedder/embedding": (None, "embed"),
     r"logits_dense/kernel": ("embed", "vocab"),
     r"rel_embedding": ("heads", "relpos_buckets"),
     r"(query|key|value)/kernel": ("embed", "joined_kv"),

@@ -38,3 +38,14 @@ rms_norm.defvjp(_rms_norm_forward, _rms_norm_backward)
 @jax.checkpoint
 def gated_gelu(gate: Array, value: Array) -> Array:
     return (jax.nn.gelu(gate.astype(jnp.float32)) * value.astype(jnp.float32)).astype(value.dtype)
+
+
+def layer_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+    return rms_norm(x - x.mean(axis=-1, keepdims=True), scale, epsilon, jnp.float32) + bias
+
+
+@jax.checkpoint
+def biased_gelu(x: Array, bias: Array) -> Array:
+    """The exact GELU of `x + bias`, which is BERT's; T5 has the tanh approximation."""
+    shifted = x.astype(jnp.float32) + bias
+    return (0.5 * shifted * (1 + jax.lax.erf(shifted * 0.5**0.5))).astype(x.dtype)

@@ -41,12 +41,18 @@ class Job:
     optimizer: Optimizer
     placement: Placement
 
+    @property
+    def frozen_steps(self) -> int:
+        return round(self.optimizer.frozen_epochs * self.feed.steps_per_epoch)
+
+    def rate(self, step: int) -> float:
+        return self.optimizer.rate(step, len(self.feed.steps), self.frozen_steps)
+
     def controls(self, step: int) -> Controls:
         steps = len(self.feed.steps)
         in_tail = step >= steps * (1 - self.training.main_only_tail)
         weights = self.task_weights * self.is_main if in_tail else self.task_weights
-        rate = self.optimizer.rate(step, steps)
-        return Controls.of(rate, self.optimizer.embedding_rate, weights, self.training.seed, step)
+        return Controls.of(self.rate(step), self.optimizer, weights, self.training.seed, step, step < self.frozen_steps)
 
     def inputs(self, step: int) -> tuple:
         devices = self.placement.data_size
@@ -121,7 +127,7 @@ def _run(
         progress.seconds += seconds
         monitor.step_done(outcome, job.feed.rows(step), seconds)
         if progress.step % record_every == 0 or progress.step == steps:
-            monitor.record_training(job.optimizer.rate(step, steps))
+            monitor.record_training(job.rate(step))
 
         if job.is_evaluated(progress.step):
             _evaluate(job, state.params, progress, monitor)

@@ -1,11 +1,15 @@
-"""Adafactor or AdamW for the network, and a row-wise rule for the embedding table."""
+"""Adafactor or AdamW for the network and its heads, and a row-wise rule for the embedding table."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from qdgf_jax.models.layers import Params
 
 if TYPE_CHECKING:
     import optax
@@ -16,17 +20,25 @@ class Optimizer:
     name: Literal["adafactor", "adamw"] = "adafactor"
     learning_rate: PositiveFloat = 1e-3
     # "relative" is Adafactor's own min(0.01, 1/sqrt(step)), and ignores learning_rate and warmup.
-    schedule: Literal["linear", "constant", "relative"] = "linear"
+    # "triangular" is "linear" from and to a 32nd of the rate: the slanted triangle of Howard and Ruder (2018).
+    schedule: Literal["linear", "constant", "relative", "triangular"] = "linear"
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0  # share of the steps
     weight_decay: NonNegativeFloat = 0.0  # as in Transformers: a step shrinks a matrix by this times the rate
     scale_by_parameter: bool = False  # Adafactor's steps are relative to each parameter's size, as in T5X
     embedding_rate: NonNegativeFloat = 1.0  # the embeddings' multiple of the learning rate; 0 freezes them
+    head_rate: PositiveFloat = 1.0  # the task heads' multiple of the learning rate
+    frozen_epochs: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0  # at first, only the task heads learn
+    clip_norm: PositiveFloat | None = 1.0  # AdamW scales the gradients down to this global norm
 
-    def rate(self, step: int, steps: int) -> float:
-        """The learning rate of the step with this index."""
+    def rate(self, step: int, steps: int, frozen: int = 0) -> float:
+        """The learning rate of the step with this index. The first `frozen` steps have a schedule of their own."""
+        step, steps = (step, min(frozen, steps)) if step < frozen else (step - frozen, steps - frozen)
         if self.schedule == "relative":
             return min(1e-2, (step + 1) ** -0.5)
         rising = int(self.warmup * steps)
+        if self.schedule == "triangular":
+            height = (step + 1) / rising if step < rising else (steps - step - 1) / (steps - rising)
+            return self.learning_rate * (1 + 31 * height) / 32
         if step < rising:
             return self.learning_rate * (step + 1) / rising
         return self.learning_rate * ((steps - step) / (steps - rising) if self.schedule == "linear" else 1.0)
@@ -41,13 +53,40 @@ def direction(settings: Optimizer) -> "optax.GradientTransformation":
     import optax  # slow to import, and prediction does without it
 
     if settings.name == "adamw":
-        scale = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99), optax.scale(-1.0))
+        scale = optax.chain(optax.scale_by_adam(b2=0.99), optax.scale(-1.0))
     else:
         scale = optax.adafactor(min_dim_size_to_factor=2, multiply_by_parameter_scale=settings.scale_by_parameter)
     if not settings.weight_decay:
         return scale
     decay = optax.add_decayed_weights(-settings.weight_decay, lambda tree: {k: x.ndim > 1 for k, x in tree.items()})
     return optax.chain(scale, decay)
+
+
+def clipped(settings: Optimizer, gradients: Any) -> Any:
+    import optax
+
+    if settings.name != "adamw" or settings.clip_norm is None:
+        return gradients
+    return optax.clip_by_global_norm(settings.clip_norm).update(gradients, optax.EmptyState())[0]
+
+
+def head_moments(settings: Optimizer, heads: Params) -> dict[str, Any]:
+    """Each head, along the first axis of a parameter, has its own moments and its own clock."""
+    return {name: jax.vmap(direction(settings).init)({name: x}) for name, x in heads.items()}
+
+
+def head_direction(
+    settings: Optimizer, heads: Params, gradients: Params, moments: dict[str, Any]
+) -> tuple[Params, Any]:
+    """As `direction`, but a head that no label has reached neither decays, nor coasts on its momentum, nor ages."""
+
+    def one_head(params: Params, gradient: Params, before: Any) -> tuple[Params, Any]:
+        is_used = jnp.any(jax.tree.leaves(gradient)[0] != 0)
+        idle = jax.tree.map(jnp.zeros_like, params), before
+        return jax.tree.map(partial(jnp.where, is_used), direction(settings).update(gradient, before, params), idle)
+
+    found = {name: jax.vmap(one_head)({name: x}, {name: gradients[name]}, moments[name]) for name, x in heads.items()}
+    return {name: found[name][0][name] for name in heads}, {name: found[name][1] for name in heads}
 
 
 class RowMoments(NamedTuple):

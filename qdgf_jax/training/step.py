@@ -8,9 +8,18 @@ import numpy as np
 from jax import Array
 
 from qdgf_jax.encoding.packing import Batch
+from qdgf_jax.models.heads import HEADS
 from qdgf_jax.models.layers import EMBEDDING, Params
 from qdgf_jax.training.objective import Objective
-from qdgf_jax.training.optimizer import Optimizer, RowMoments, direction, row_direction
+from qdgf_jax.training.optimizer import (
+    Optimizer,
+    RowMoments,
+    clipped,
+    direction,
+    head_direction,
+    head_moments,
+    row_direction,
+)
 from qdgf_jax.training.sharding import Placement
 
 
@@ -18,20 +27,29 @@ class State(NamedTuple):
     params: Params
     moments: Any
     row_moments: RowMoments
+    head_moments: dict[str, Any]
 
 
 class Controls(NamedTuple):
     """What changes from step to step, or from run to run, without a new compilation."""
 
-    learning_rate: Any
+    learning_rate: Any  # None while only heads learn: that is a step of its own, with no backward pass of the network
     embedding_rate: Any
+    head_rate: Any
     task_weights: Any  # [tasks]
     seed: Any  # [2]: the run's seed and the step
 
     @classmethod
-    def of(cls, rate: float, embedding_rate: float, task_weights: np.ndarray, seed: int, step: int) -> "Controls":
-        seeds = np.array([seed, step], np.uint32)
-        return cls(np.float32(rate), np.float32(rate * embedding_rate), task_weights.astype(np.float32), seeds)
+    def of(
+        cls, rate: float, optimizer: Optimizer, task_weights: np.ndarray, seed: int, step: int, is_frozen: bool = False
+    ) -> "Controls":
+        return cls(
+            learning_rate=None if is_frozen else np.float32(rate),
+            embedding_rate=np.float32(rate * optimizer.embedding_rate),
+            head_rate=np.float32(rate * optimizer.head_rate),
+            task_weights=task_weights.astype(np.float32),
+            seed=np.array([seed, step], np.uint32),
+        )
 
 
 class Outcome(NamedTuple):
@@ -39,14 +57,16 @@ class Outcome(NamedTuple):
     counts: Any  # [tasks]
 
 
-def _without_table(params: Params) -> Params:
-    return {name: x for name, x in params.items() if name != EMBEDDING}
+def _network_and_heads(params: Params) -> tuple[Params, Params]:
+    """Neither has the embedding table."""
+    heads = {name: x for name, x in params.items() if name.startswith(HEADS)}
+    return {name: x for name, x in params.items() if name != EMBEDDING and name not in heads}, heads
 
 
 def initial_state(params: Params, optimizer: Optimizer, placement: Placement) -> State:
-    def moments() -> tuple[Any, RowMoments]:
-        rows = jnp.zeros(len(params[EMBEDDING]))
-        return direction(optimizer).init(_without_table(params)), RowMoments(rows, rows)
+    def moments() -> tuple[Any, RowMoments, dict[str, Any]]:
+        rows, (network, heads) = jnp.zeros(len(params[EMBEDDING])), _network_and_heads(params)
+        return direction(optimizer).init(network), RowMoments(rows, rows), head_moments(optimizer, heads)
 
     # Every moment starts at zero, and making them on the host spares a compilation.
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(moments))
@@ -69,7 +89,9 @@ def train_step(
     objective: Objective, optimizer: Optimizer, state: State, batch: Batch, controls: Controls
 ) -> tuple[State, Outcome]:
     """`batch` is [microbatches, packs, ...]."""
-    table, dense = state.params[EMBEDDING], _without_table(state.params)
+    table, (network, heads) = state.params[EMBEDDING], _network_and_heads(state.params)
+    is_frozen = controls.learning_rate is None
+    dense, moves_rows = heads if is_frozen else network | heads, optimizer.embedding_rate > 0 and not is_frozen
     used, batch = _used_rows(batch, len(table))
     rows = table.at[used].get(mode="clip")
     counts = jax.vmap(objective.counts)(batch).sum(axis=0)
@@ -77,8 +99,8 @@ def train_step(
     shares = controls.task_weights / jnp.maximum(counts.sum(), 1)
 
     def loss(dense: Params, rows: Array, microbatch: Batch, key: Array) -> tuple[Array, Array]:
-        rows = rows if optimizer.embedding_rate else jax.lax.stop_gradient(rows)
-        losses = objective.losses({**dense, EMBEDDING: rows}, microbatch, key)
+        rows = rows if moves_rows else jax.lax.stop_gradient(rows)
+        losses = objective.losses({**network, **dense, EMBEDDING: rows}, microbatch, key)
         return (losses * shares).sum(), losses
 
     def differentiate(part: tuple[Batch, Array]) -> Any:
@@ -95,15 +117,19 @@ def train_step(
         )
     (gradients, row_gradients), losses = total
 
-    changes, moments = direction(optimizer).update(gradients, state.moments, dense)
-    params = {name: x + controls.learning_rate * changes[name] for name, x in dense.items()}
-    row_moments = state.row_moments
-    if optimizer.embedding_rate:
+    gradients, head_gradients = _network_and_heads(clipped(optimizer, gradients))
+    changes, of_heads = head_direction(optimizer, heads, head_gradients, state.head_moments)
+    heads = {name: x + controls.head_rate * changes[name] for name, x in heads.items()}
+    moments, row_moments = state.moments, state.row_moments
+    if not is_frozen:
+        changes, moments = direction(optimizer).update(gradients, moments, network)
+        network = {name: x + controls.learning_rate * changes[name] for name, x in network.items()}
+    if moves_rows:
         before = jax.tree.map(lambda x: x.at[used].get(mode="clip"), row_moments)
         change, after = row_direction(optimizer, rows, row_gradients, before)
         table = table.at[used].set(rows + controls.embedding_rate * change, mode="drop")
         row_moments = jax.tree.map(lambda whole, part: whole.at[used].set(part, mode="drop"), row_moments, after)
-    return State({**params, EMBEDDING: table}, moments, row_moments), Outcome(losses, counts)
+    return State({**network, **heads, EMBEDDING: table}, moments, row_moments, of_heads), Outcome(losses, counts)
 
 
 def compile_step(objective: Objective, optimizer: Optimizer, placement: Placement, state: State) -> Any:

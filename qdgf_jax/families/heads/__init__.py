@@ -1,0 +1,1 @@
+"""Task heads on an encoder (van der Goot 2023)."""

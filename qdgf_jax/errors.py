@@ -3,3 +3,7 @@
 
 class UserError(Exception):
     """A mistake in what the user gave. The commands print the message alone and exit with status 2."""
+
+
+class ModelUnavailable(UserError):
+    """The model or its tokenizer cannot be had. `qdgf check` goes on without them."""

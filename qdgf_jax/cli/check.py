@@ -18,6 +18,7 @@ def check(
     from qdgf_jax.data.checks import check_dataset
     from qdgf_jax.data.dataset import load_dataset
     from qdgf_jax.data.spec import load_spec
+    from qdgf_jax.evaluation.metrics import check_metrics
     from qdgf_jax.preview import preview
     from qdgf_jax.recipes.preparations import PREPARATIONS
     from qdgf_jax.reports.findings import print_findings, print_warnings
@@ -27,6 +28,7 @@ def check(
 
     given = user_bindings(gin_files or (), bindings or (), model=model, epochs=epochs, max_length=max_length)
     dataset, console = load_dataset(load_spec(spec, data_dir), PREPARATIONS), Console()
+    check_metrics(dataset.spec)
     findings = check_dataset(dataset)
     print_findings(findings, console, warnings=False)
     seen = preview(dataset, given)

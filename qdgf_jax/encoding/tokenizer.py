@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import ModelUnavailable
 
 # The same in every T5 and mT5 vocabulary. The decoder starts from the padding token.
 START, END, UNKNOWN = 0, 1, 2
@@ -87,8 +87,8 @@ def load_tokenizer(file: Callable[[str], Path | None], model: str) -> Tokenizer:
         if described:
             return TokenizerJson(described)
     except Exception as error:  # tokenizers raises nothing narrower
-        raise UserError(f"The tokenizer of {model} is damaged: {error}") from error
-    raise UserError(f"The model {model} has neither spiece.model nor tokenizer.json.")
+        raise ModelUnavailable(f"The tokenizer of {model} is damaged: {error}") from error
+    raise ModelUnavailable(f"The model {model} has neither spiece.model nor tokenizer.json.")
 
 
 def tokenize_fields(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Iterator[list[list[int]]]:

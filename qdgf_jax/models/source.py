@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import ModelUnavailable, UserError
 
 RUN_SUBFOLDER = "model"
 
@@ -41,7 +41,7 @@ class ModelSource:
         """`config.json` as it stands in the file; Transformers' own reading changes `tie_word_embeddings`."""
         config = self.json("config.json")
         if config is None or "model_type" not in config:
-            raise UserError(f"The model {self.name} has no config.json with a model_type.")
+            raise ModelUnavailable(f"The model {self.name} has no config.json with a model_type.")
         return config
 
     @property
@@ -59,7 +59,7 @@ class ModelSource:
             return None
         except (OSError, errors.HFValidationError) as error:
             reason = str(error).strip().splitlines()[0]
-            raise UserError(
+            raise ModelUnavailable(
                 f"The model {self.name} is not a folder, and its {name} cannot be had from huggingface.co ({reason}). "
                 "Give --model a model's name, a folder or a run."
             ) from error

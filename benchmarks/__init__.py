@@ -1,0 +1,1 @@
+"""Speed beside Transformers + PyTorch. See docs/speed.md."""

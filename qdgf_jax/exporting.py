@@ -1,0 +1,57 @@
+"""Writing a run, or any T5 model, for Transformers or T5X."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from qdgf_jax.errors import UserError
+from qdgf_jax.families.questions.classifier import QuestionsClassifier
+from qdgf_jax.interop import exports
+from qdgf_jax.models.source import ModelSource
+from qdgf_jax.models.t5_config import MODEL_TYPES
+from qdgf_jax.runs import MANIFEST, MEMO
+from qdgf_jax.t5x_runs import open_run
+from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
+
+Format = Literal["hf", "t5x"]
+_T5_WRITERS = {"hf": exports.export_t5_for_transformers, "t5x": exports.export_t5_for_t5x}
+
+
+def export(run: str | Path, out: str | Path, format: Format = "hf") -> Path:
+    """Writes the new folder `out`, whole or not at all. `run` may also be anything that `--model` takes."""
+    out = Path(out)
+    if format not in _T5_WRITERS:
+        raise UserError(f"The format is hf or t5x, not {format!r}.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists already. Give --out a new or empty folder.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".export-", dir=out.parent) as partial:
+            _write(str(run), Path(partial, "export"), format)
+            Path(partial, "export").replace(out)
+    except OSError as error:
+        raise UserError(f"{out} could not be written: {error.strerror or error}.") from error
+    return out
+
+
+def _write(name: str, out: Path, format: Format) -> None:
+    run = open_run(Path(name))
+    if not run.has(MANIFEST):
+        _write_t5(ModelSource(name), out, format)
+    elif run.manifest().get("kind") != "classifier":
+        _write_t5(run.model, out, format)
+    else:
+        model = TrainedModel(run)
+        for member, spec in member_folders(run, model.spec, model.settings):
+            folder = out / member.path.relative_to(run.path)
+            classifier = build_classifier(member.model, model.settings, spec, member.read(MEMO))
+            assert isinstance(classifier, QuestionsClassifier)
+            _write_t5(member.model, folder, format)
+            if format == "hf":
+                exports.write_prompts(classifier.layout, folder)
+
+
+def _write_t5(source: ModelSource, out: Path, format: Format) -> None:
+    if source.model_type not in MODEL_TYPES:
+        raise UserError(f"{source.name} is neither a run nor a T5 or mT5 model, so there is nothing to export.")
+    _T5_WRITERS[format](source, out)

@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from qdgf_jax.errors import UserError
+from qdgf_jax.families.heads.stored import has_heads
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
 from qdgf_jax.interop import exports
 from qdgf_jax.models.source import ModelSource
@@ -37,21 +38,24 @@ def export(run: str | Path, out: str | Path, format: Format = "hf") -> Path:
 def _write(name: str, out: Path, format: Format) -> None:
     run = open_run(Path(name))
     if not run.has(MANIFEST):
-        _write_t5(ModelSource(name), out, format)
+        _write_model(ModelSource(name), out, format)
     elif run.manifest().get("kind") != "classifier":
-        _write_t5(run.model, out, format)
+        _write_model(run.model, out, format)
     else:
         model = TrainedModel(run)
         for member, spec in member_folders(run, model.spec, model.settings):
             folder = out / member.path.relative_to(run.path)
+            _write_model(member.model, folder, format)
             classifier = build_classifier(member.model, model.settings, spec, member.read(MEMO))
-            assert isinstance(classifier, QuestionsClassifier)
-            _write_t5(member.model, folder, format)
-            if format == "hf":
+            if format == "hf" and isinstance(classifier, QuestionsClassifier):
                 exports.write_prompts(classifier.layout, folder)
 
 
-def _write_t5(source: ModelSource, out: Path, format: Format) -> None:
+def _write_model(source: ModelSource, out: Path, format: Format) -> None:
+    if has_heads(source):
+        if format == "t5x":
+            raise UserError(f"{source.name} has heads on an encoder, which T5X cannot run. Use --format hf.")
+        return exports.export_heads(source, out)
     if source.model_type not in MODEL_TYPES:
         raise UserError(f"{source.name} is neither a run nor a T5 or mT5 model, so there is nothing to export.")
-    _T5_WRITERS[format](source, out)
+    return _T5_WRITERS[format](source, out)

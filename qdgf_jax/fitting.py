@@ -9,7 +9,7 @@ from typing import Any
 
 from qdgf_jax import jobs
 from qdgf_jax.data.checks import check_dataset
-from qdgf_jax.data.dataset import Dataset, load_dataset
+from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import suggestion
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -24,10 +24,10 @@ from qdgf_jax.families.classifier import Classifier, predict_rows
 from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import Tensors
-from qdgf_jax.recipes.preparations import PREPARATIONS
 from qdgf_jax.reports.html import render_report
 from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
+from qdgf_jax.sources import open_dataset
 from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
 from qdgf_jax.training.checkpoints import Progress
 from qdgf_jax.training.sharding import Placement, all_hosts_arrive, is_writer
@@ -53,7 +53,7 @@ def train(
     """
     given = user_bindings(gin_files, bindings, model=model, epochs=epochs, max_length=max_length, seed=seed)
     spec = spec if isinstance(spec, Spec) else load_spec(spec, data_dir)
-    dataset = load_dataset(spec, PREPARATIONS)
+    dataset = open_dataset(spec)
     for warning in check_dataset(dataset).warnings:
         _log.warning("%s", warning)
     return train_on(dataset, resolve_settings(given), Path(out))
@@ -61,16 +61,7 @@ def train(
 
 def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
     """`train`, for rows and settings that are already loaded. The settings' protocol is applied here."""
-    check_metrics(whole.spec)
-    _require_known_chain(whole.spec, settings)
-    run, dataset = RunFolder(out), restrict(whole, settings.mixing)
-    manifest = {
-        "kind": "classifier",
-        "spec": dataset.spec.model_dump(mode="json"),
-        "given_spec": whole.spec.model_dump(mode="json"),
-        "settings": settings.bindings(),
-        "rows": {name: _fingerprint(rows) for name, rows in dataset.splits.items()},
-    }
+    run, (dataset, manifest) = RunFolder(out), plan_run(whole, settings)
     run.require_free_for(manifest)
     if run.has(RESULTS):
         _log.info("%s is already trained.", out)
@@ -95,6 +86,20 @@ def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
         model = TrainedModel(run, placement)
         _conclude(model, dataset, dev_answers, _in_sequence(progresses))
     return model
+
+
+def plan_run(whole: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:
+    """The rows under the settings' protocol, and the manifest of a run on them."""
+    check_metrics(whole.spec)
+    _require_known_chain(whole.spec, settings)
+    dataset = restrict(whole, settings.mixing)
+    return dataset, {
+        "kind": "classifier",
+        "spec": dataset.spec.model_dump(mode="json"),
+        "given_spec": whole.spec.model_dump(mode="json"),
+        "settings": settings.bindings(),
+        "rows": {name: _fingerprint(rows) for name, rows in dataset.splits.items()},
+    }
 
 
 def _require_known_chain(spec: Spec, settings: Settings) -> None:

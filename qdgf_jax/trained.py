@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from qdgf_jax import runtime
-from qdgf_jax.data.dataset import Dataset, load_dataset, load_rows, stream_inputs, to_rows
+from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs, to_rows
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec
 from qdgf_jax.data.tables import as_table
@@ -27,6 +27,8 @@ from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.recipes.preparations import PREPARATIONS
 from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder
 from qdgf_jax.settings import Settings
+from qdgf_jax.sources import open_dataset
+from qdgf_jax.t5x_runs import open_run
 from qdgf_jax.training.sharding import Placement
 
 if TYPE_CHECKING:
@@ -135,7 +137,7 @@ class TrainedModel:
     def dataset(self) -> Dataset:
         """The rows that the run was trained and scored on, read again from the spec's files."""
         mixing = self.settings.mixing
-        whole = load_dataset(Spec.model_validate(self.run.manifest()["given_spec"]), PREPARATIONS)
+        whole = open_dataset(Spec.model_validate(self.run.manifest()["given_spec"]))
         return replace(restrict(whole, mixing), spec=self.spec)
 
     def evaluate(self, split: str = "test", data: str | Path | None = None, encoding: str | None = None) -> "Results":
@@ -163,4 +165,4 @@ class TrainedModel:
 
 def load(run: str | Path) -> TrainedModel:
     """Opens the folder that `train` wrote. Predicting needs neither the data nor a network."""
-    return TrainedModel(RunFolder(Path(run)))
+    return TrainedModel(open_run(Path(run)))

@@ -9,6 +9,7 @@ import typer
 
 from qdgf_jax.cli.check import check
 from qdgf_jax.cli.evaluate import evaluate
+from qdgf_jax.cli.export import export
 from qdgf_jax.cli.init import init
 from qdgf_jax.cli.options import with_gin_bindings
 from qdgf_jax.cli.predict import predict
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, check, train, pretrain, evaluate, predict, questions):
+for command in (init, check, train, pretrain, evaluate, predict, export, questions):
     app.command()(command)
 
 

@@ -1,7 +1,7 @@
 """A spec's files as training, dev and test rows."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -23,6 +23,7 @@ __all__ = ["Dataset", "Preparations", "load_dataset", "load_rows", "stream_input
 logger = logging.getLogger(__name__)
 
 Preparations = Mapping[str, Callable[[pa.Table], pa.Table]]
+TfdsReader = Callable[[str, str | None], Iterable[tuple[str, pa.Table]]]  # by name and folder: each split's table
 _NONE: Preparations = MappingProxyType({})
 
 
@@ -111,18 +112,25 @@ def _check_columns(table: pa.Table, spec: Spec, dataset: str | None, key: str) -
         logger.warning('%s has a column "split" that is not used. To use it, set `data.split`.', source_name(table))
 
 
-def _load_source(spec: Spec, dataset: str | None, preparations: Preparations) -> Dataset:
+def _tables(spec: Spec, data: Data, read_tfds: TfdsReader | None) -> Iterable[tuple[str, pa.Table]]:
+    if not data.tfds:
+        return ((key, _read(path, spec, data)) for key in ("path", *SPLITS) for path in data.files(key))
+    if read_tfds is None:
+        raise UserError("`data.tfds`: only files can be read here. `qdgf_jax.sources.open_dataset` reads TFDS too.")
+    return read_tfds(data.tfds, data.tfds_dir)
+
+
+def _load_source(spec: Spec, dataset: str | None, preparations: Preparations, read_tfds: TfdsReader | None) -> Dataset:
     data, tasks = spec.sources[dataset], spec.tasks_of(dataset)
     join = _joiner(spec, data)
     parts: dict[str, list[Rows]] = {split: [] for split in SPLITS}
-    for key in ("path", *SPLITS):
-        for path in data.files(key):
-            table = _prepare(join(_read(path, spec, data)), data, preparations)
-            _check_columns(table, spec, dataset, key)
-            rows = parsed_rows(table, spec, dataset)
-            whole = [("train" if key == "path" else key, rows)]
-            for split, part in _by_split_column(table, rows, data.split) if data.split else whole:
-                parts[split].append(part)
+    for key, read in _tables(spec, data, read_tfds):
+        table = _prepare(join(read), data, preparations)
+        _check_columns(table, spec, dataset, key)
+        rows = parsed_rows(table, spec, dataset)
+        whole = [("train" if key == "path" else key, rows)]
+        for split, part in _by_split_column(table, rows, data.split) if data.split else whole:
+            parts[split].append(part)
     name = f"The data set {quote(dataset)}" if dataset else "The data"
     if not parts["train"]:
         raise UserError(f"{name} names no files: give `path` or `train`.")
@@ -173,8 +181,8 @@ def _resolve(task: Task, splits: Sequence[Rows]) -> Task | None:
     )
 
 
-def load_dataset(spec: Spec, preparations: Preparations = _NONE) -> Dataset:
-    sources = [_load_source(spec, name, preparations) for name in spec.sources]
+def load_dataset(spec: Spec, preparations: Preparations = _NONE, read_tfds: TfdsReader | None = None) -> Dataset:
+    sources = [_load_source(spec, name, preparations, read_tfds) for name in spec.sources]
     splits = [Rows.concat([source.splits[split] for source in sources]) for split in SPLITS]
     tasks = {name: resolved for name, task in spec.tasks.items() if (resolved := _resolve(task, splits))}
     spec = spec.model_copy(update={"tasks": tasks})

@@ -125,6 +125,8 @@ class Data(_Table):
     train: Name | Names | None = None
     dev: Name | Names | None = None
     test: Name | Names | None = None
+    tfds: Name | None = None  # a prepared TFDS data set, in place of files
+    tfds_dir: Name | None = None  # by default TFDS's own
     language: Name | None = None
     split: Name | None = None
     encoding: str = "utf-8"
@@ -146,6 +148,8 @@ class Data(_Table):
     def _check(self) -> Self:
         if self.path and (self.train or self.dev or self.test):
             raise ValueError("give either `path`, or `train` with optional `dev` and `test`.")
+        if self.tfds and (self.path or self.train or self.dev or self.test or self.split):
+            raise ValueError("`tfds` brings its own splits, so it excludes `path`, `train`, `dev`, `test` and `split`.")
         if self.split and self.train:
             raise ValueError("`split` goes with `path`; with `train`, the files are the split.")
         if self.language and self.fixed_language:
@@ -219,7 +223,7 @@ def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     if not spec.main_tasks:
         raise UserError(f'{path}: no task in `tasks` has `role = "main"`, so there is nothing to predict.')
     for name, data in spec.sources.items():
-        if not (data.path or data.train):
+        if not (data.path or data.train or data.tfds):
             raise UserError(f"{path}: `{'datasets.' + name if name else 'data'}` needs `path` or `train`.")
     if spec.datasets and spec.data.all_files:
         raise UserError(f"{path}: beside `[datasets.NAME]` tables, `data` holds shared keys but no files.")
@@ -252,7 +256,7 @@ def _fill_in(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     shared = document.setdefault("data", {}) if datasets else document.get("data")
     if isinstance(shared, dict):
         for data in (shared, *datasets):
-            data.update({key: locate(data[key]) for key in _FILE_KEYS if key in data})
+            data.update({key: locate(data[key]) for key in (*_FILE_KEYS, "tfds_dir") if key in data})
         for data in datasets:
             data.update(shared | data)
         if datasets and "text" in datasets[0]:

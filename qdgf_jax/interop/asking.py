@@ -122,7 +122,7 @@ def shared_answers(network: T5, layout: Layout, params: Params, text: Packed) ->
 
 
 def text_answers(network: T5, layout: Layout | None, params: Params, text: Packed, length: int) -> Array:
-    """[rows, length]. An input that ends in a main question of `layout` gets its likeliest option, any other free text."""
+    """[rows, length]. An input that ends in a main question of `layout` gets an option, any other free text."""
     memory, rows = encode(bind(network, params), text), len(text.segments)
     answers, is_answered = jnp.full((rows, length), END, jnp.int32), jnp.zeros((rows, 1), bool)
 

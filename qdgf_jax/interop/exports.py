@@ -8,11 +8,16 @@ from typing import Any
 
 from qdgf_jax.encoding.layout import Chain, Layout, Question
 from qdgf_jax.encoding.tokenizer import END, START, TOKENIZER_FILES
+from qdgf_jax.families.heads.encoders import open_encoder
+from qdgf_jax.families.heads.stored import describe_heads, read_model
+from qdgf_jax.interop.asking import frame, main_chains
+from qdgf_jax.models import bert_weights
+from qdgf_jax.models.layers import Numerics
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.t5_config import T5Config
-from qdgf_jax.models.t5_weights import load_t5, to_hub_tensors
+from qdgf_jax.models.t5_weights import load_t5, parameters, to_hub_tensors
 from qdgf_jax.models.t5x_checkpoints import write_checkpoint
-from qdgf_jax.models.tensor_files import write_safetensors
+from qdgf_jax.models.tensor_files import OWN_WEIGHTS, write_safetensors
 
 _ARCHITECTURES = {"t5": "T5ForConditionalGeneration", "mt5": "MT5ForConditionalGeneration"}
 
@@ -51,9 +56,24 @@ def export_t5_for_t5x(source: ModelSource, folder: Path) -> None:
     write_checkpoint(load_t5(source), folder)
 
 
-def main_chains(layout: Layout) -> list[Chain]:
-    """The chains that prediction needs."""
-    return [chain for chain in layout.chains if any(question.task.role == "main" for question in chain)]
+def export_heads(source: ModelSource, folder: Path) -> None:
+    """The encoder as Transformers' model, and the heads in files beside it."""
+    encoder = open_encoder(source, Numerics())
+    (heads, weights), config = read_model(source, encoder), encoder.network.config
+    copy_tokenizer(source, folder)
+    if isinstance(config, T5Config):
+        tensors = {p.hub_name: p.turned(weights[p.name]) for p in parameters(config) if p.name in weights}
+        # Without a decoder it is no whole T5, so `--model` reads it as it reads a run.
+        write_json(folder / "config.json", source.config)
+        write_safetensors(weights, folder / OWN_WEIGHTS)
+    else:
+        tensors = bert_weights.to_hub_tensors(config, weights)
+        write_json(folder / "config.json", config.to_json())
+    write_safetensors(tensors, folder / "model.safetensors")
+    write_safetensors(
+        {name: x for name, x in weights.items() if name not in encoder.shapes}, folder / "heads.safetensors"
+    )
+    write_json(folder / "heads.json", describe_heads(heads))
 
 
 def write_prompts(layout: Layout, folder: Path) -> None:
@@ -67,7 +87,8 @@ def write_prompts(layout: Layout, folder: Path) -> None:
         return described | {"allowed": allowed, "longest": question.open.longest}
 
     def reading(chains: Sequence[Chain]) -> dict[str, Any]:
-        before, after, room = layout._frame(chains)
+        before, after = frame(layout, chains)
+        room = layout.max_length - len(before) - len(after)
         return {"before": before, "room": room, "after": after, "chains": [list(map(asked, c)) for c in chains]}
 
     mains = [question.task.name for question in layout.questions if question.task.role == "main"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qdgf_jax.errors import ModelUnavailable, UserError
+from qdgf_jax.models.t5x_checkpoints import checkpoint_config, find_checkpoint
 
 RUN_SUBFOLDER = "model"
 
@@ -21,7 +22,15 @@ class ModelSource:
         path = Path(self.name).expanduser()
         if not path.is_dir():
             return None
+        if self.checkpoint == path and not (path / "spiece.model").is_file():
+            path = path.absolute().parent
         return path / RUN_SUBFOLDER if (path / RUN_SUBFOLDER / "config.json").is_file() else path
+
+    @cached_property
+    def checkpoint(self) -> Path | None:
+        """The T5X checkpoint that holds the weights, if one does."""
+        path = Path(self.name).expanduser()
+        return None if any(path.glob("*.safetensors")) else find_checkpoint(path)
 
     def file(self, name: str) -> Path | None:
         """One of the model's files, downloaded if need be; None where the model has no such file."""
@@ -39,7 +48,7 @@ class ModelSource:
     @cached_property
     def config(self) -> dict[str, Any]:
         """`config.json` as it stands in the file; Transformers' own reading changes `tie_word_embeddings`."""
-        config = self.json("config.json")
+        config = self.json("config.json") or (checkpoint_config(self.checkpoint) if self.checkpoint else None)
         if config is None or "model_type" not in config:
             raise ModelUnavailable(f"The model {self.name} has no config.json with a model_type.")
         return config

@@ -9,6 +9,7 @@ from qdgf_jax.models.layers import EMBEDDING
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.t5 import OUTPUT
 from qdgf_jax.models.t5_config import T5Config
+from qdgf_jax.models.t5x_checkpoints import read_checkpoint
 from qdgf_jax.models.tensor_files import Tensors, read_hub_tensors, read_own_tensors, require_shapes
 
 # Copies of the embedding, and a bias that T5 1.0's checkpoints carry but no layer reads.
@@ -65,7 +66,8 @@ def parameters(config: T5Config) -> Iterator[Parameter]:
 def load_t5(source: ModelSource) -> Tensors:
     """Float32 weights under T5X's names. A tied output matrix becomes a copy, so all T5s have one form."""
     expected = list(parameters(T5Config.from_json(source.config)))
-    if (tensors := read_own_tensors(source)) is not None:
+    tensors = read_checkpoint(source.checkpoint) if source.checkpoint else read_own_tensors(source)
+    if tensors is not None:
         require_shapes(tensors, {p.name: p.shape for p in expected}, source.name)
         return tensors
 

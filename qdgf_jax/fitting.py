@@ -1,7 +1,7 @@
 """From a spec to a trained classifier and its report."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import suggestion
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec, load_spec
+from qdgf_jax.encoding.feed import Feed
 from qdgf_jax.encoding.mixing import epoch_order, restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.baselines import baseline_predictions
@@ -33,6 +34,9 @@ from qdgf_jax.training.checkpoints import Progress
 from qdgf_jax.training.sharding import Placement, all_hosts_arrive, is_writer
 
 _log = logging.getLogger(__name__)
+
+# Is given a run's calibrated answers by split, its progress and its report's facts, just before the run is finished.
+Witness = Callable[[Mapping[str, Mapping[str, Prediction]], Progress, Mapping[str, str]], None]
 
 
 def train(
@@ -59,7 +63,7 @@ def train(
     return train_on(dataset, resolve_settings(given), Path(out))
 
 
-def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
+def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | None = None) -> TrainedModel:
     """`train`, for rows and settings that are already loaded. The settings' protocol is applied here."""
     run, (dataset, manifest) = RunFolder(out), plan_run(whole, settings)
     run.require_free_for(manifest)
@@ -79,12 +83,12 @@ def train_on(whole: Dataset, settings: Settings, out: Path) -> TrainedModel:
         progresses = []
         for number, (folder, classifier) in enumerate(members):
             weights = classifier.load_weights(settings.training.seed) if number else weights
-            progress, answers = _fit(folder, classifier, weights, dataset, settings, placement)
+            progress, answers = fit_classifier(folder, classifier, weights, dataset, settings, placement)
             progresses.append(progress)
             dev_answers |= answers
         all_hosts_arrive()
         model = TrainedModel(run, placement)
-        _conclude(model, dataset, dev_answers, _in_sequence(progresses))
+        _conclude(model, dataset, dev_answers, _in_sequence(progresses), witness)
     return model
 
 
@@ -114,7 +118,11 @@ def _fingerprint(rows: Rows) -> str:
     return jobs.fingerprint(zip(rows.texts, rows.languages, *rows.labels.values(), strict=True))
 
 
-def _fit(
+def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
+    return jobs.make_feed(classifier.examples(train), settings, partial(epoch_order, train, settings.mixing))
+
+
+def fit_classifier(
     folder: RunFolder,
     classifier: Classifier,
     weights: Tensors,
@@ -137,12 +145,11 @@ def _fit(
 
     if is_writer():
         folder.write(MEMO, classifier.memo())
-    row_order = partial(epoch_order, dataset.train, settings.mixing)
     progress = jobs.run_job(
         folder,
         classifier,
         weights,
-        jobs.make_feed(classifier.examples(dataset.train), settings, row_order),
+        training_feed(classifier, dataset.train, settings),
         settings=settings,
         placement=placement,
         evaluate=evaluate,
@@ -170,7 +177,13 @@ def _in_sequence(progresses: Sequence[Progress]) -> Progress:
     return total
 
 
-def _conclude(model: TrainedModel, dataset: Dataset, dev_answers: Mapping[str, Prediction], progress: Progress) -> None:
+def _conclude(
+    model: TrainedModel,
+    dataset: Dataset,
+    dev_answers: Mapping[str, Prediction],
+    progress: Progress,
+    witness: Witness | None,
+) -> None:
     """Calibrates on dev, then scores and reports. The results come last and mark the run as finished."""
     spec, settings, run = dataset.spec, model.settings, model.run
     if len(dev_answers) < len(spec.main_tasks):
@@ -194,4 +207,6 @@ def _conclude(model: TrainedModel, dataset: Dataset, dev_answers: Mapping[str, P
         "Side questions": ", ".join(name for name, task in spec.tasks.items() if task.role != "main") or "none",
     }
     run.write(REPORT, render_report(spec=spec, results=list(results.values()), history=progress.history, facts=facts))
+    if witness:
+        witness({name: calibration.apply(spec, answers) for name, answers in raw.items()}, progress, facts)
     run.write(RESULTS, {name: result.model_dump(mode="json") for name, result in results.items()})

@@ -1,7 +1,7 @@
 """Span corruption on unlabelled text, to specialise a model before it is fine-tuned."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,8 @@ from qdgf_jax.encoding.span_corruption import MIN_TOKENS, corrupt, corrupted_len
 from qdgf_jax.encoding.tokenizer import END, Tokenizer, tokenize_fields
 from qdgf_jax.encoding.trees import Text, line_of
 from qdgf_jax.errors import UserError
-from qdgf_jax.families.questions.held_out import held_out_loss
 from qdgf_jax.families.questions.classifier import TextToText
+from qdgf_jax.families.questions.held_out import held_out_loss
 from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
@@ -88,7 +88,13 @@ def corrupted_examples(texts: Sequence[tuple[str, ...]], tokenizer: Tokenizer, s
 
 
 def fit_text_to_text(
-    learner: TextToText, train: Examples, dev: Examples | None, settings: Settings, out: Path, rows: Mapping[str, str]
+    learner: TextToText,
+    train: Examples,
+    dev: Examples | None,
+    settings: Settings,
+    out: Path,
+    rows: Mapping[str, str],
+    row_order: Callable[[np.random.Generator], np.ndarray] | None = None,
 ) -> Path:
     """Trains on any pairs of inputs and targets, and keeps the weights with the lowest loss on `dev`."""
     run, manifest = RunFolder(out), {"kind": "text-to-text", "settings": settings.bindings(), "rows": rows}
@@ -104,7 +110,7 @@ def fit_text_to_text(
 
     with jobs.claim(run, manifest):
         before = evaluate(placement.put(weights)).get("loss")
-        feed = jobs.make_feed(train, settings)
+        feed = jobs.make_feed(train, settings, row_order)
         progress = jobs.run_job(run, learner, weights, feed, settings=settings, placement=placement, evaluate=evaluate)
         if is_writer():
             facts, history, losses = jobs.report_facts(settings, progress), progress.history, {}

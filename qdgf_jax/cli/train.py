@@ -1,6 +1,11 @@
 """`qdgf train`."""
 
+from typing import Annotated
+
+import typer
+
 from qdgf_jax.cli import options
+from qdgf_jax.errors import UserError
 
 
 def train(
@@ -13,6 +18,9 @@ def train(
     data_dir: options.DataDir = None,
     gin_files: options.GinFiles = None,
     bindings: options.GinBindings = None,
+    seqio: Annotated[
+        str | None, typer.Option(metavar="MODULE", help="SPEC is a text-to-text task or mixture that MODULE registers.")
+    ] = None,
 ) -> None:
     """Fine-tune a classifier, score it, and write its report. The same command resumes a stopped run."""
     from rich.console import Console
@@ -24,6 +32,14 @@ def train(
     from qdgf_jax.training.sharding import is_writer
 
     given = user_bindings(gin_files or (), bindings or (), model=model, epochs=epochs, max_length=max_length, seed=seed)
+    if seqio:
+        from qdgf_jax import mixtures
+
+        if data_dir:
+            raise UserError("--data-dir is for a spec's files; a SeqIO task finds its own.")
+        mixtures.import_tasks(seqio)
+        print(f"Report: {mixtures.train_on_task(str(spec), out, bindings=given) / REPORT}")
+        return
     trained = fitting.train(spec, out, data_dir=data_dir, bindings=given)
     if is_writer():
         for results in list(trained.results.values())[-1:]:

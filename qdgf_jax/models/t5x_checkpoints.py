@@ -41,7 +41,7 @@ def _zarr(checkpoint: Path, name: str) -> dict[str, Any]:
     return {"driver": "zarr", "kvstore": {"driver": "file", "path": str(checkpoint.absolute() / name)}}
 
 
-def _stored(checkpoint: Path) -> dict[str, Any]:
+def stored_parameters(checkpoint: Path) -> dict[str, Any]:
     """The parameters as things with a shape; large ones are not read yet."""
     from flax.serialization import msgpack_restore
     from flax.traverse_util import flatten_dict
@@ -81,7 +81,7 @@ def _read_orbax(checkpoint: Path, names: Mapping[str, Any]) -> dict[str, Any]:
 def read_checkpoint(checkpoint: Path) -> dict[str, np.ndarray]:
     """The weights in float32, without the optimiser's state. A tied output matrix becomes a scaled copy."""
     with _reading(checkpoint):
-        stored = _stored(checkpoint)
+        stored = stored_parameters(checkpoint)
         stored = stored if (checkpoint / _INDEX).is_file() else _read_orbax(checkpoint, stored)
         weights = {name: _as_float32(np.asarray(array)) for name, array in stored.items()}
         if _OUTPUT not in weights:
@@ -99,7 +99,7 @@ def _as_float32(array: np.ndarray) -> np.ndarray:
 def checkpoint_config(checkpoint: Path) -> dict[str, Any]:
     """The `config.json` that the parameters' shapes imply."""
     with _reading(checkpoint):
-        shapes = {name: tuple(array.shape) for name, array in _stored(checkpoint).items()}
+        shapes = {name: tuple(array.shape) for name, array in stored_parameters(checkpoint).items()}
         vocabulary, model = shapes[_EMBEDDING]
         heads, buckets = shapes["encoder/relpos_bias/rel_embedding"]
 

@@ -26,7 +26,7 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.reports.html import render_report
-from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder
+from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder, rows_fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
@@ -102,7 +102,7 @@ def plan_run(whole: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any
         "spec": dataset.spec.model_dump(mode="json"),
         "given_spec": whole.spec.model_dump(mode="json"),
         "settings": settings.bindings(),
-        "rows": {name: _fingerprint(rows) for name, rows in dataset.splits.items()},
+        "rows": {name: rows_fingerprint(rows) for name, rows in dataset.splits.items()},
     }
 
 
@@ -114,8 +114,17 @@ def _require_known_chain(spec: Spec, settings: Settings) -> None:
             )
 
 
-def _fingerprint(rows: Rows) -> str:
-    return jobs.fingerprint(zip(rows.texts, rows.languages, *rows.labels.values(), strict=True))
+def _tuning_rows(dataset: Dataset, settings: Settings) -> Rows:
+    """Dev, with the labels of untrained languages blanked: a zero-shot run must not be tuned on them either."""
+    dev, trained = dataset.dev, settings.mixing.languages
+    if trained is None:
+        return dev
+    is_kept = [language in trained for language in dev.languages]
+    labels = {
+        name: [label if kept else None for label, kept in zip(column, is_kept, strict=True)]
+        for name, column in dev.labels.items()
+    }
+    return replace(dev, labels=labels)
 
 
 def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
@@ -138,7 +147,9 @@ def fit_classifier(
             return {}
         answers = predict_rows(classifier, params, dataset.dev, placement)
         scalars = score(spec, dataset.dev, answers, intervals=False).scalars()
-        by_score[scalars.get("selection")] = answers
+        if settings.mixing.languages is not None:
+            scalars["selection"] = score(spec, _tuning_rows(dataset, settings), answers, intervals=False).selection
+        by_score[scalars["selection"]] = answers
         for worse in sorted(by_score)[:-1]:
             del by_score[worse]
         return scalars
@@ -156,7 +167,7 @@ def fit_classifier(
         task_weights=(task.weight for task in spec.tasks.values()),
         is_main=(task.role == "main" for task in spec.tasks.values()),
     )
-    return progress, by_score.get(progress.best, {})
+    return progress, {} if progress.best is None else by_score.get(progress.best, {})
 
 
 def _in_sequence(progresses: Sequence[Progress]) -> Progress:
@@ -195,7 +206,8 @@ def _conclude(
     if not is_writer():
         return
 
-    calibration = fit_calibration(spec, dataset.train, dataset.dev, dev_answers, settings.training.logit_adjustment)
+    tuning = _tuning_rows(dataset, settings)
+    calibration = fit_calibration(spec, dataset.train, tuning, dev_answers, settings.training.logit_adjustment)
     run.write(CALIBRATION, calibration.model_dump(mode="json"))
     baselines = baseline_predictions(spec, dataset.train, [dataset.splits[name] for name in raw])
     results = {

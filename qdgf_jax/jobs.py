@@ -1,6 +1,5 @@
 """What training and pretraining share: from a learner and its examples to stored weights."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -20,21 +19,15 @@ from qdgf_jax.runs import RunFolder
 from qdgf_jax.settings import Settings
 from qdgf_jax.training.checkpoints import Progress
 from qdgf_jax.training.loop import Job, fit
-from qdgf_jax.training.sharding import Placement, fetch, is_writer
+from qdgf_jax.training.sharding import Placement, fetch, is_writer, join_hosts
 
 _log = logging.getLogger(__name__)
 
 
 def start(settings: Settings) -> Placement:
-    runtime.start(settings.mesh.distributed)
+    join_hosts(settings.mesh)
+    runtime.start()
     return Placement(settings.mesh)
-
-
-def fingerprint(items: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(repr(item).encode())
-    return digest.hexdigest()[:16]
 
 
 def claim(run: RunFolder, manifest: Mapping[str, Any]) -> AbstractContextManager[None]:

@@ -21,7 +21,7 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.reports.html import render_report
-from qdgf_jax.runs import REPORT, RESULTS, RunFolder
+from qdgf_jax.runs import REPORT, RESULTS, RunFolder, fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.training.sharding import is_writer
 
@@ -60,7 +60,7 @@ def pretrain_on(texts: Sequence[tuple[str, ...]], settings: Settings, out: Path)
     dev, train = (
         corrupted_examples([distinct[i] for i in part], learner.tokenizer, settings) for part in np.split(order, [held])
     )
-    return fit_text_to_text(learner, train, dev, settings, out, {"train": jobs.fingerprint(distinct)})
+    return fit_text_to_text(learner, train, dev, settings, out, {"train": fingerprint(distinct)})
 
 
 def corrupted_examples(texts: Sequence[tuple[str, ...]], tokenizer: Tokenizer, settings: Settings) -> Examples:

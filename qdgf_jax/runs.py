@@ -1,13 +1,15 @@
 """A run's folder: what it holds, who may write to it, and writes that are whole or absent."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.data.rows import Rows
 from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
 from qdgf_jax.errors import UserError
 from qdgf_jax.models.source import RUN_SUBFOLDER, ModelSource
@@ -25,6 +27,17 @@ _LOCK = ".lock"
 
 # These change how a run is computed, but not what it computes, so it may resume with other values.
 _FREE_SETTINGS = ("Mesh.", "Training.accumulation", "Training.checkpoint_seconds", "Model.rematerialise")
+
+
+def fingerprint(items: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(ascii(item).encode())
+    return digest.hexdigest()[:16]
+
+
+def rows_fingerprint(rows: Rows) -> str:
+    return fingerprint(zip(rows.texts, rows.languages, *rows.labels.values(), strict=True))
 
 
 @contextmanager
@@ -55,11 +68,13 @@ class RunFolder:
         with _replacing(self.path / name) as partial:
             partial.write_text(text, "utf-8")
 
-    def read(self, name: str) -> Any:
+    def read(self, name: str, parse: Callable[[Any], Any] = lambda stored: stored) -> Any:
         try:
-            return json.loads((self.path / name).read_bytes())
+            return parse(json.loads((self.path / name).read_bytes()))
         except (OSError, ValueError) as error:
-            raise UserError(f"The run {self.path} is damaged: {name} cannot be read ({error}).") from error
+            raise UserError(
+                f"The run {self.path} is damaged: {name} cannot be read ({str(error).splitlines()[0]})."
+            ) from error
 
     def manifest(self) -> dict[str, Any]:
         if not self.has(MANIFEST):

@@ -27,9 +27,7 @@ def keep_freed_memory() -> None:
 
 
 @cache
-def start(distributed: bool = False) -> None:
-    if distributed and not jax.distributed.is_initialized():
-        jax.distributed.initialize()
+def start() -> None:
     if not jax.config.jax_compilation_cache_dir:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "qdgf" / "compiled"))

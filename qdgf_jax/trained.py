@@ -25,7 +25,7 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.recipes.preparations import PREPARATIONS
-from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder
+from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder, rows_fingerprint
 from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.t5x_runs import open_run
@@ -125,7 +125,7 @@ class TrainedModel:
         raw = self.raw_answers(rows)
         if not self.run.has(CALIBRATION):  # training has not finished
             return raw
-        return Calibration.model_validate(self.run.read(CALIBRATION)).apply(self.spec, raw)
+        return self.run.read(CALIBRATION, Calibration.from_json).apply(self.spec, raw)
 
     @property
     def results(self) -> dict[str, "Results"]:
@@ -138,7 +138,11 @@ class TrainedModel:
         """The rows that the run was trained and scored on, read again from the spec's files."""
         mixing = self.settings.mixing
         whole = open_dataset(Spec.model_validate(self.run.manifest()["given_spec"]))
-        return replace(restrict(whole, mixing), spec=self.spec)
+        dataset = replace(restrict(whole, mixing), spec=self.spec)
+        # Changed rows can move a seeded split, and the model would then be scored on rows that it was trained on.
+        if rows_fingerprint(dataset.train) != self.run.manifest()["rows"]["train"]:
+            raise UserError("The training rows have changed since this run. Give the rows to score with --data.")
+        return dataset
 
     def evaluate(self, split: str = "test", data: str | Path | None = None, encoding: str | None = None) -> "Results":
         """Scores on a split of the spec's data, or on the labelled file `data`, beside the baselines."""

@@ -17,6 +17,10 @@ import sentencepiece
 TASKS = Path(__file__).parents[1] / "tasks"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=2, help="how often the resume tests kill their runs")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def local_tfds(tmp_path_factory):
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))

@@ -22,7 +22,7 @@ from qdgf_jax.training.objective import Objective
 from qdgf_jax.training.optimizer import Optimizer
 from qdgf_jax.training.settings import Training
 from qdgf_jax.training.sharding import Placement, any_host, fetch
-from qdgf_jax.training.step import Controls, Outcome, State, compile_step, initial_state
+from qdgf_jax.training.step import Controls, State, compile_step, initial_state
 
 _log = logging.getLogger(__name__)
 _MICROBATCH_TOKENS = {"cpu": 2048}
@@ -122,7 +122,7 @@ def _run(
         state, outcome = train_step(state, *inputs)
         inputs = job.inputs(min(step + 1, steps - 1))  # while the devices work
         outcome = fetch(outcome)
-        _require_finite(outcome, progress)
+        _require_finite(outcome.losses, progress)
         progress.step, seconds = step + 1, time.monotonic() - started
         progress.seconds += seconds
         monitor.step_done(outcome, job.feed.rows(step), seconds)
@@ -142,6 +142,8 @@ def _run(
 
 
 def _evaluate(job: Job, params: Params, progress: Progress, monitor: Monitor) -> None:
+    # The last update may have broken the weights although the loss before it was finite.
+    _require_finite(fetch(_total_size(params)), progress)
     scalars = job.evaluate(params)
     score = scalars.get("selection")
     # On a tie the later weights win: they have trained at a lower rate.
@@ -153,8 +155,13 @@ def _evaluate(job: Job, params: Params, progress: Progress, monitor: Monitor) ->
         monitor.record_dev(scalars, is_best)
 
 
-def _require_finite(outcome: Outcome, progress: Progress) -> None:
-    if not np.isfinite(outcome.losses).all():
+@jax.jit
+def _total_size(params: Params) -> jax.Array:
+    return sum((abs(x).mean() for x in params.values()), start=jax.numpy.float32(0))
+
+
+def _require_finite(values: np.ndarray, progress: Progress) -> None:
+    if not np.isfinite(values).all():
         kept = f"The best weights, of step {progress.best_step}, are kept. " if progress.best_step else ""
         raise UserError(
             f"The loss is not finite at step {progress.step + 1}, so training stopped. {kept}"

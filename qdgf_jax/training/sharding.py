@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from qdgf_jax.errors import UserError
 from qdgf_jax.models.axes import logical_axes
@@ -23,7 +23,20 @@ class Mesh:
 
     model: PositiveInt = 1  # devices that share each matrix product
     fully_sharded: bool = False  # whether weights are also split along the data axis
-    distributed: bool = False  # whether to join other hosts through `jax.distributed`
+    distributed: bool = False  # whether to join other hosts through `jax.distributed`, which detects TPU pods and Slurm
+    # Anywhere else, these three say how the hosts find each other.
+    coordinator: str | None = None  # "host:port" of process 0
+    processes: PositiveInt | None = None
+    process: NonNegativeInt | None = None
+
+
+def join_hosts(settings: Mesh) -> None:
+    """Must come before any other use of JAX."""
+    named = settings.coordinator, settings.processes, settings.process
+    if named.count(None) not in (0, 3):
+        raise UserError("Mesh.coordinator, Mesh.processes and Mesh.process are set together, or not at all.")
+    if (settings.distributed or settings.coordinator) and not jax.distributed.is_initialized():
+        jax.distributed.initialize(*named, cluster_detection_method="deactivate" if settings.coordinator else None)
 
 
 class Placement:

@@ -71,8 +71,8 @@ class Head:
         return [places.get(name, len(places)) for name in names]
 
     def target(self, label: Any) -> np.ndarray | None:
-        """[width] for a label of the whole text; None where there is nothing to learn from it."""
-        if label is None or (self.type == "text" and label not in self.columns):
+        """[width] for a label of the whole text; None for an open answer that is too rare to be a class."""
+        if self.type == "text" and label not in self.columns:
             return None
         if self.type == "regression":
             return np.array([(label - self.mean) / self.deviation])

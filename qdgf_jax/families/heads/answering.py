@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -46,7 +47,7 @@ def _window_logits(
     objective: HeadsObjective, params: Params, windows: Sequence[Window], rows: Rows, limit: int, placement: Placement
 ) -> Iterator[tuple[Window, list[np.ndarray]]]:
     """Each window with each head's logits: [its words, width], or [width] for the whole text."""
-    examples = head_examples(objective.heads, windows, rows, labelled=False)
+    examples = head_examples(objective.heads, windows, replace(rows, labels={}))
     shape, batches = prediction_batches(examples.lengths, limit, placement.data_size)
 
     def start(packs: list[list[int]]) -> Any:

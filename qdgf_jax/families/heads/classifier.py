@@ -74,7 +74,7 @@ class HeadsClassifier:
         return dict(params)
 
     def examples(self, rows: Rows) -> Examples:
-        examples = head_examples(self.heads, self.reader.windows(rows), rows, labelled=True)
+        examples = head_examples(self.heads, self.reader.windows(rows), rows)
         if self._settings.batches == "mixed" or rows.datasets is None:
             return examples
         return replace(examples, sources=np.unique(rows.datasets, return_inverse=True)[1][examples.rows])

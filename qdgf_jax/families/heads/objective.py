@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qdgf_jax.encoding.head_examples import target_starts
 from qdgf_jax.encoding.heads import Head
 from qdgf_jax.encoding.packing import Batch
 from qdgf_jax.families.heads.encoders import Network, encode
@@ -43,29 +44,28 @@ class HeadsObjective:
 
     def counts(self, batch: Batch) -> Array:
         text, answers = batch
-        counts = jnp.concatenate([answers.values.known.sum(axis=(0, 1)), (text.values.tags > 0).sum(axis=(0, 1))])
-        heads = sorted(self.heads, key=lambda head: head.labels_words)
-        return jnp.zeros(len(self.task_names)).at[jnp.array([head.number for head in heads])].set(counts)
+        counts = answers.values.known.sum(axis=(0, 1)) + (text.values.tags > 0).sum(axis=(0, 1))
+        return jnp.zeros(len(self.task_names)).at[jnp.array([head.number for head in self.heads])].set(counts)
 
     def losses(self, params: Params, batch: Batch, key: Array | None) -> Array:
         text, answers = batch
-        all_tags, all_known = (iter(jnp.moveaxis(x, -1, 0)) for x in (text.values.tags - 1, answers.values.known))
-        totals, column = [jnp.zeros(())] * len(self.task_names), 0
+        totals, starts = [jnp.zeros(())] * len(self.task_names), target_starts(self.heads)
         for index, (head, logits) in enumerate(zip(self.heads, self.logits(params, batch, key), strict=True)):
+            tags = text.values.tags[..., index] - 1
             if head.crf:
                 losses = sequence_losses(
                     logits,
                     params[parameter_name(head, "transitions")],
                     bio_grammar(head.labels),
-                    tags=next(all_tags),
+                    tags=tags,
                     segments=text.segments,
                     heads=_by_token(answers.values.groups[..., index], text.segments),
                     cut=_by_token(answers.values.is_cut, text.segments),
                 )
             elif head.labels_words:  # where there is no tag the target is all zeros, and so is the loss
-                losses = head_losses(head, logits, jax.nn.one_hot(next(all_tags), head.width))
+                losses = head_losses(head, logits, jax.nn.one_hot(tags, head.width))
             else:
-                targets = answers.values.targets[..., column : (column := column + head.width)]
-                losses = jnp.where(next(all_known), head_losses(head, logits, targets), 0.0)
+                targets = answers.values.targets[..., starts[index] : starts[index + 1]]
+                losses = jnp.where(answers.values.known[..., index], head_losses(head, logits, targets), 0.0)
             totals[head.number] = losses.sum()
         return jnp.stack(totals)

@@ -15,6 +15,7 @@ from qdgf_jax.cli.options import with_gin_bindings
 from qdgf_jax.cli.predict import predict
 from qdgf_jax.cli.pretrain import pretrain
 from qdgf_jax.cli.questions import questions
+from qdgf_jax.cli.study import study
 from qdgf_jax.cli.train import train
 from qdgf_jax.errors import UserError
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, check, train, pretrain, evaluate, predict, export, questions):
+for command in (init, check, train, pretrain, evaluate, predict, export, questions, study):
     app.command()(command)
 
 

@@ -63,14 +63,20 @@ def _network_and_heads(params: Params) -> tuple[Params, Params]:
     return {name: x for name, x in params.items() if name != EMBEDDING and name not in heads}, heads
 
 
-def initial_state(params: Params, optimizer: Optimizer, placement: Placement) -> State:
-    def moments() -> tuple[Any, RowMoments, dict[str, Any]]:
-        rows, (network, heads) = jnp.zeros(len(params[EMBEDDING])), _network_and_heads(params)
-        return direction(optimizer).init(network), RowMoments(rows, rows), head_moments(optimizer, heads)
+def abstract_state(params: Params, optimizer: Optimizer) -> State:
+    """The shapes and types alone."""
 
+    def state(params: Params) -> State:
+        rows, (network, heads) = jnp.zeros(len(params[EMBEDDING])), _network_and_heads(params)
+        return State(params, direction(optimizer).init(network), RowMoments(rows, rows), head_moments(optimizer, heads))
+
+    return jax.eval_shape(state, params)
+
+
+def initial_state(params: Params, optimizer: Optimizer, placement: Placement) -> State:
     # Every moment starts at zero, and making them on the host spares a compilation.
-    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(moments))
-    return placement.put(State(params, *zeros))
+    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), abstract_state(params, optimizer)[1:])
+    return placement.put(State(params, *moments))
 
 
 def _used_rows(batch: Batch, vocabulary: int) -> tuple[Array, Batch]:

@@ -53,13 +53,14 @@ def direction(settings: Optimizer) -> "optax.GradientTransformation":
     import optax  # slow to import, and prediction does without it
 
     if settings.name == "adamw":
-        scale = optax.chain(optax.scale_by_adam(b2=0.99), optax.scale(-1.0))
+        parts = [optax.scale_by_adam(b2=0.99), optax.scale(-1.0)]
     else:
-        scale = optax.adafactor(min_dim_size_to_factor=2, multiply_by_parameter_scale=settings.scale_by_parameter)
-    if not settings.weight_decay:
-        return scale
-    decay = optax.add_decayed_weights(-settings.weight_decay, lambda tree: {k: x.ndim > 1 for k, x in tree.items()})
-    return optax.chain(scale, decay)
+        parts = [optax.adafactor(min_dim_size_to_factor=2, multiply_by_parameter_scale=False)]
+    if settings.weight_decay:
+        parts += [optax.add_decayed_weights(-settings.weight_decay, lambda ps: {k: x.ndim > 1 for k, x in ps.items()})]
+    if settings.scale_by_parameter:  # last, since Transformers counts it as part of the rate, for the decay too
+        parts += [optax.scale_by_param_block_rms()]
+    return optax.chain(*parts)
 
 
 def clipped(settings: Optimizer, gradients: Any) -> Any:

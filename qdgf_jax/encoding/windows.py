@@ -41,7 +41,7 @@ class Reader:
     def words(self, rows: Rows) -> list[tuple[str, ...]]:
         """The words of each row that a task tags, and none for any other row."""
         tagged = {name for name in self.spec.sources if any(task.labels_words for task in self.spec.tasks_of(name))}
-        pairs = zip(rows.words or [None] * len(rows), rows.datasets or [None] * len(rows), strict=True)
+        pairs = zip(rows.words or [()] * len(rows), rows.datasets or itertools.repeat(None), strict=False)
         return [words if words and dataset in tagged else () for words, dataset in pairs]
 
     def pieces(self, rows: Rows) -> Iterator[tuple[list[list[int]], bool]]:

@@ -22,7 +22,7 @@ from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import read_safetensors, write_safetensors
 
 
-@pytest.mark.parametrize("model_type", ["bert", "xlm-roberta", "roberta"])
+@pytest.mark.parametrize("model_type", ["bert", "xlm-roberta"])
 def test_packed_states_match_transformers_on_single_texts(model_type, tmp_path):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)

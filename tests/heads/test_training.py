@@ -10,6 +10,7 @@ import pytest
 import qdgf_jax
 from qdgf_jax.data.dataset import load_dataset
 from qdgf_jax.data.spec import Option, load_spec
+from qdgf_jax.encoding.feed import Examples, Feed
 from qdgf_jax.encoding.packing import collate
 from qdgf_jax.errors import UserError
 from qdgf_jax.jobs import make_feed
@@ -17,6 +18,7 @@ from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import read_own_tensors
 from qdgf_jax.settings import resolve_settings, user_bindings
 from qdgf_jax.trained import build_classifier
+from qdgf_jax.training.loop import Job
 from qdgf_jax.training.optimizer import Optimizer
 from qdgf_jax.training.sharding import Placement
 from qdgf_jax.training.step import Controls, compile_step, initial_state
@@ -73,8 +75,13 @@ def test_only_heads_with_labels_move_and_a_frozen_encoder_stays(toy, tiny_bert):
 
 
 def test_machamp_has_a_triangle_for_the_frozen_epoch_and_one_for_the_rest(tiny_bert):
-    optimizer = resolve_settings(user_bindings([MACHAMP], model=tiny_bert)).optimizer
-    rates = np.array([optimizer.rate(step, 40, frozen=10) for step in range(40)]) * optimizer.head_rate
+    settings = resolve_settings(user_bindings([MACHAMP], model=tiny_bert))
+    examples = Examples(np.full((10, 1), 8), np.arange(10), get=None)
+    feed = Feed(examples, batch_size=1, max_length=8, seed=0, epochs=4)
+    job = Job(None, feed, np.ones(1), np.ones(1, bool), None, None, settings.training, settings.optimizer, None)
+    controls = [job.controls(step) for step in range(40)]
+    rates = np.array([x.head_rate for x in controls])
+    assert [x.learning_rate for x in controls] == [None] * 10 + [pytest.approx(0.38 * x, rel=1e-5) for x in rates[10:]]
     corners = {0: 1 / 32, 3: 1, 10: 1 / 32, 19: 1, 40: 1 / 32}
     np.testing.assert_allclose(rates, 1e-4 * np.interp(range(1, 41), list(corners), list(corners.values())), rtol=1e-6)
 
@@ -134,7 +141,7 @@ def test_batches_come_from_one_data_set_or_from_all(two_sets, tiny_bert, batches
 def test_heads_on_a_t5_encoder_learn_and_cannot_be_asked_questions(two_sets, tiny_t5, demo_spec, tmp_path):
     bindings = {"Model.family": "heads", "Optimizer.learning_rate": 1e-2, "Training.evaluate_every": 1000}
     run = tmp_path / "run"
-    qdgf_jax.train(two_sets, run, model=tiny_t5, epochs=40, gin_files=[MACHAMP], bindings=bindings)
+    qdgf_jax.train(two_sets, run, model=tiny_t5, epochs=40, bindings=bindings)
     pair, single = qdgf_jax.load(run).predict(
         [{"dataset": "pairs", "a": "red and", "b": "dog"}, {"dataset": "singles", "text": "red and dog!"}]
     )

@@ -89,7 +89,7 @@ class HeadsClassifier:
         if head.by != "language":
             return
         datasets = self.spec.tasks[head.task].datasets
-        pairs = zip(rows.languages, rows.datasets or [None] * len(rows), strict=True)
+        pairs = zip(rows.languages, rows.datasets or [""] * len(rows), strict=True)
         asked = {language for language, dataset in pairs if not datasets or dataset in datasets}
         if unseen := sorted(x for x in asked - set(head.groups) if (head.task, x) not in self._noticed):
             self._noticed |= {(head.task, language) for language in unseen}

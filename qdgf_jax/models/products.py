@@ -14,7 +14,16 @@ from jax.typing import DTypeLike
 _MASKED = -1e9
 
 
+def _row_major(x: Array) -> Array:
+    """On CPU, XLA quietly widens a product to float32 if an operand comes from a transpose. A reshape hides that."""
+    if jax.default_backend() != "cpu":
+        return x
+    return jax.lax.optimization_barrier(x.reshape(*x.shape[:-2], -1)).reshape(x.shape)
+
+
 def _product(equation: str, a: Array, b: Array) -> Array:
+    if a.ndim > 2:
+        a, b = _row_major(a), _row_major(b)
     # Accelerators round float32 operands unless told not to.
     precision = "highest" if a.dtype == jnp.float32 else None
     return jnp.einsum(equation, a, b, preferred_element_type=jnp.float32, precision=precision)
@@ -34,7 +43,7 @@ def _transposed_times(a: Array, b: Array) -> Array:
     # Older CPU kernels are fast only when the left operand is contracted along its last axis, so one is turned first.
     if a.shape[-1] > 4 * b.shape[-1]:
         return jax.lax.optimization_barrier(_transposed_times(b, a)).mT
-    return _times(jax.lax.optimization_barrier(a.mT), b)
+    return _times(_row_major(a.mT), b)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))

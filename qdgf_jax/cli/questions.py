@@ -39,13 +39,12 @@ def questions(
 def _survey(spec: Path, data_dir: Path | None) -> None:
     from rich.console import Console
 
-    from qdgf_jax.data.dataset import load_dataset
     from qdgf_jax.data.spec import load_spec
     from qdgf_jax.evaluation.association import survey_questions
-    from qdgf_jax.recipes.preparations import PREPARATIONS
     from qdgf_jax.reports.questions import print_questions
+    from qdgf_jax.sources import open_dataset
 
-    dataset = load_dataset(load_spec(spec, data_dir), PREPARATIONS)
+    dataset = open_dataset(load_spec(spec, data_dir))
     print_questions(survey_questions(dataset.spec, dataset.train), Console())
 
 

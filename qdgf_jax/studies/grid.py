@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qdgf_jax.data.dataset import Dataset, load_dataset
+from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import listing, quote
 from qdgf_jax.data.spec import load_spec
-from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.intervals import Predictions
+from qdgf_jax.fitting import plan_run
 from qdgf_jax.pretraining import pretrain
-from qdgf_jax.recipes.preparations import PREPARATIONS
 from qdgf_jax.settings import Settings
+from qdgf_jax.sources import open_dataset
 from qdgf_jax.studies.answers import drop_checkpoints, finish_run
 from qdgf_jax.studies.bench import Bench
 from qdgf_jax.studies.files import Comparison, PretrainingData, require_distinct_folders, slug
@@ -46,7 +46,7 @@ class Protocol:
 
 
 def run_grid(study: Comparison, bench: Bench) -> list[Protocol]:
-    whole = load_dataset(load_spec(bench.folder / study.spec, bench.data_dir), PREPARATIONS)
+    whole = open_dataset(load_spec(bench.folder / study.spec, bench.data_dir))
     require_distinct_folders(study.protocols)
     # All of the grid is planned first, so that a mistake in its last line does not surface hours later.
     planned = [_plan(study, bench, whole, name, table) for name, table in (study.protocols or {"": {}}).items()]
@@ -117,7 +117,7 @@ def _plan(study: Comparison, bench: Bench, whole: Dataset, name: str, table: Map
 
 def _restricted(whole: Dataset, arm: Arm, protocol: str) -> Dataset:
     try:
-        return restrict(whole, arm.settings.mixing)
+        return plan_run(whole, arm.settings)[0]
     except UserError as error:
         raise UserError(f"{quote(arm.name)}{protocol and ' under ' + quote(protocol)}: {error}") from None
 

@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qdgf_jax.data.dataset import Dataset, load_dataset
+from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.baselines import baseline_predictions
 from qdgf_jax.evaluation.intervals import FEWEST_ROWS, Pairing, Predictions
-from qdgf_jax.evaluation.metrics import check_metrics
 from qdgf_jax.evaluation.results import assess
-from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.fitting import plan_run
 from qdgf_jax.reports.html import render_report
-from qdgf_jax.runs import MANIFEST, REPORT, RESULTS, RunFolder, fingerprint
+from qdgf_jax.runs import MANIFEST, REPORT, RESULTS, RunFolder
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
+from qdgf_jax.sources import open_dataset
 from qdgf_jax.studies.answers import FinishedRun, finish_run, require_one_host, take_answers
 from qdgf_jax.studies.budget import Workload, final_steps, plan_trials, require_enough
 from qdgf_jax.studies.screening import screen_questions
@@ -48,31 +48,26 @@ def select_questions(
     started = time.monotonic()
     if not 0 < minutes < math.inf:
         raise UserError(f"The budget is {minutes:g}; give a number of minutes above 0.")
-    whole = load_dataset(spec if isinstance(spec, Spec) else load_spec(spec, data_dir), PREPARATIONS)
+    whole = open_dataset(spec if isinstance(spec, Spec) else load_spec(spec, data_dir))
     settings = resolve_settings(user_bindings((), bindings))
     require_one_host(settings)
-    check_metrics(whole.spec)
     if settings.training.separate_models:
         raise UserError("Separate models ask no side questions, so there is none to select. Unset separate_models.")
-    dataset = restrict(whole, settings.mixing)
-    if not len(dataset.dev):
-        raise UserError("Questions are selected on dev rows, and the data has none.")
+    dataset, manifest = plan_run(whole, settings)
+    manifest |= {"kind": "selection"}
+    picking, held_back = divide_dev(dataset, settings.mixing.languages)
+    if not held_back:
+        raise UserError("Questions are selected on dev rows with a main label in a training language. There are none.")
 
     run, work = RunFolder(Path(out)), RunFolder(Path(out, _WORK))
-    manifest = {
-        "kind": "selection",
-        "spec": dataset.spec.model_dump(mode="json"),
-        "settings": settings.bindings(),
-        "rows": {name: fingerprint([rows]) for name, rows in dataset.splits.items()},
-    }
-    is_decided = work.has(SELECTION) and Selection.from_json(work.read(SELECTION)).is_reported
+    is_decided = work.has(SELECTION) and work.read(SELECTION, Selection.from_json).is_reported
     if not is_decided:
         run.require_free_for(manifest)
     with work.claim(manifest):
         journal = _Journal(work, minutes, started)
         if not journal.state.is_reported:
             try:
-                _select(whole, dataset, settings, journal)
+                _select(whole, dataset, settings, picking, held_back, journal)
             finally:
                 journal.note()
         _move_winner(journal.state, work, run)
@@ -84,7 +79,7 @@ class _Journal:
 
     def __init__(self, folder: RunFolder, minutes: float, started: float) -> None:
         self.folder = folder
-        self.state = Selection.from_json(folder.read(SELECTION)) if folder.has(SELECTION) else Selection()
+        self.state = folder.read(SELECTION, Selection.from_json) if folder.has(SELECTION) else Selection()
         self.budget, self._started = 60 * minutes, started - self.state.seconds
 
     @property
@@ -101,10 +96,11 @@ class _Journal:
         return getattr(self.state, name)
 
 
-def _select(whole: Dataset, dataset: Dataset, settings: Settings, journal: _Journal) -> None:
+def _select(
+    whole: Dataset, dataset: Dataset, settings: Settings, picking: list[int], held_back: list[int], journal: _Journal
+) -> None:
     screened = journal.once("screened", lambda: screen_questions(dataset.spec, dataset.train))
     ranked = sorted((name for name, x in screened.items() if x.is_candidate), key=lambda name: -screened[name].strength)
-    picking, held_back = divide_dev(dataset)
     if ranked and len(held_back) < FEWEST_ROWS:
         _log.warning("With %d labelled dev rows no gain can be shown; it takes %d.", len(held_back), FEWEST_ROWS)
 
@@ -112,7 +108,8 @@ def _select(whole: Dataset, dataset: Dataset, settings: Settings, journal: _Jour
     with_all = restrict(whole, asking_all.mixing)
     test = dataset.test if settings.training.score_test else dataset.test.take([])
     work = Workload(schedule_of(with_all, asking_all), 2 if ranked else 1, len(picking), len(dataset.dev), len(test))
-    speed = journal.once("speed", lambda: measure_speed(with_all, asking_all, RunFolder(journal.folder.path / "probe")))
+    timed = replace(with_all, dev=with_all.dev.take(held_back))
+    speed = journal.once("speed", lambda: measure_speed(timed, asking_all, RunFolder(journal.folder.path / "probe")))
     if journal.state.plan is None:
         require_enough(work, speed, journal.budget, journal.spent)
     plan = journal.once("plan", lambda: plan_trials(ranked, work, speed, journal.budget - journal.spent))

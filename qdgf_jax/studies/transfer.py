@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from qdgf_jax.data.dataset import Dataset, load_dataset
+from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.spec import load_spec
-from qdgf_jax.encoding.mixing import Mixing, restrict
+from qdgf_jax.encoding.mixing import Mixing
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.intervals import Predictions
-from qdgf_jax.evaluation.metrics import check_metrics
-from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.fitting import plan_run
 from qdgf_jax.settings import Settings
+from qdgf_jax.sources import open_dataset
 from qdgf_jax.studies.answers import FinishedRun, finish_run, take_answers
 from qdgf_jax.studies.bench import Bench
 from qdgf_jax.studies.combining import combine, with_distinct_tasks
@@ -51,9 +51,7 @@ class TransferResults:
 def run_transfer(study: Transfer, bench: Bench) -> list[TransferResults]:
     require_distinct_folders([*study.datasets, *study.multitask])
     specs = {name: load_spec(bench.folder / source.spec, bench.data_dir) for name, source in study.datasets.items()}
-    wholes = {name: load_dataset(spec, PREPARATIONS) for name, spec in with_distinct_tasks(specs).items()}
-    for whole in wholes.values():
-        check_metrics(whole.spec)
+    wholes = {name: open_dataset(spec) for name, spec in with_distinct_tasks(specs).items()}
     return [_run_model(study, bench, wholes, label, model) for label, model in bench.models.items()]
 
 
@@ -62,7 +60,7 @@ def _run_model(study: Transfer, bench: Bench, wholes: Mapping[str, Dataset], lab
     joint = {name: _on_all_rows(bench.settings(model, table)) for name, table in study.multitask.items()}
     if any(settings.training.separate_models for settings in (*own.values(), *joint.values())):
         raise UserError("A transfer study starts from one model per data set. Unset Training.separate_models.")
-    datasets = {name: restrict(whole, own[name].mixing) for name, whole in wholes.items()}
+    datasets = {name: plan_run(whole, own[name])[0] for name, whole in wholes.items()}
     for name, dataset in datasets.items():
         bench.require_rows(dataset, name)
         if not len(dataset.dev):

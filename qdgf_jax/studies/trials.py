@@ -3,7 +3,7 @@
 import logging
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -45,10 +45,17 @@ class Choice(Record):
     weights: dict[str, float]  # of the chosen questions
 
 
-def divide_dev(dataset: Dataset) -> tuple[list[int], list[int]]:
-    """The dev rows on which trials pick questions, and those held back to judge the pick. Equal texts stay together."""
+def divide_dev(dataset: Dataset, languages: Collection[str] | None = None) -> tuple[list[int], list[int]]:
+    """The dev rows on which trials pick questions, and those held back to judge the pick.
+
+    Equal texts stay together. Only `languages` count, as a zero-shot model must not be tuned on the others.
+    """
     labels = [dataset.dev.labels[task.name] for task in dataset.spec.main_tasks]
-    keys = {i: text_key(text) for i, text in enumerate(dataset.dev.texts) if any(x[i] is not None for x in labels)}
+    keys = {
+        i: text_key(dataset.dev.texts[i])
+        for i, language in enumerate(dataset.dev.languages)
+        if (languages is None or language in languages) and any(column[i] is not None for column in labels)
+    }
     size = min(len(keys) // 2, MOST_TRIAL_ROWS) if len(keys) >= 2 * FEWEST_ROWS else 0
     border = sorted(keys.values())[size] if keys else b""
     return [i for i, key in keys.items() if key < border], [i for i, key in keys.items() if key >= border]

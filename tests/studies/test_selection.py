@@ -81,6 +81,7 @@ def test_the_rows_that_judge_share_no_text_with_those_that_pick(table, tmp_path)
     picking, held_back = divide_dev(replace(dataset, dev=doubled))
     assert sorted(picking + held_back) == list(range(160)) and abs(len(picking) - 80) <= 4
     assert not set(doubled.take(picking).texts) & set(doubled.take(held_back).texts)
+    assert set(dataset.dev.take(itertools.chain(*divide_dev(dataset, ["de"]))).languages) == {"de"}
 
 
 @pytest.mark.parametrize(

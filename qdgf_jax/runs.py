@@ -4,14 +4,14 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import ModelUnavailable, UserError
 from qdgf_jax.models.source import RUN_SUBFOLDER, ModelSource
 from qdgf_jax.models.tensor_files import OWN_WEIGHTS, Tensors, write_safetensors
 
@@ -97,9 +97,11 @@ class RunFolder:
         folder = self.path / RUN_SUBFOLDER
         if not (folder / OWN_WEIGHTS).exists():
             for name in TOKENIZER_FILES:
-                if original := source.file(name):
-                    with _replacing(folder / name) as partial:
-                        shutil.copyfile(original, partial)
+                # The files that the tokenizer was loaded from are at hand; the others may be out of reach.
+                with suppress(ModelUnavailable):
+                    if original := source.file(name):
+                        with _replacing(folder / name) as partial:
+                            shutil.copyfile(original, partial)
             self.write(f"{RUN_SUBFOLDER}/config.json", config)
         with _replacing(folder / OWN_WEIGHTS) as partial:
             write_safetensors(weights, partial)
@@ -144,7 +146,8 @@ class RunFolder:
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:
     """Where a stored manifest and a new one differ in a way that matters. Files may move if their rows are equal."""
-    if key.startswith(_FREE_SETTINGS) or key.startswith(("spec.data.", "spec.datasets.")) and not key.endswith(".text"):
+    is_about_files = key.startswith(("spec.data.", "spec.datasets.")) and not key.endswith(".text")
+    if is_about_files or key.startswith(("given_spec", *_FREE_SETTINGS)):
         return []
     if isinstance(old, dict) and isinstance(new, dict):
         prefix = "" if key in ("", "settings") else f"{key}."

@@ -19,7 +19,6 @@ from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.calibration import Calibration
 from qdgf_jax.families.classifier import Classifier, predict_rows
 from qdgf_jax.families.heads.classifier import HeadsClassifier
-from qdgf_jax.families.heads.stored import require_decoder
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
 from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
@@ -43,7 +42,6 @@ def build_classifier(
     """`learnt` is the training rows, or the memo of a classifier that was made from them."""
     if settings.model.family == "heads":
         return HeadsClassifier(source, settings.model, spec, settings.heads, learnt)
-    require_decoder(source)
     return QuestionsClassifier(source, settings.model, spec, settings.questions, learnt)
 
 

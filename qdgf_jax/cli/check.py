@@ -16,18 +16,17 @@ def check(
     from rich.console import Console
 
     from qdgf_jax.data.checks import check_dataset
-    from qdgf_jax.data.dataset import load_dataset
     from qdgf_jax.data.spec import load_spec
     from qdgf_jax.evaluation.metrics import check_metrics
     from qdgf_jax.preview import preview
-    from qdgf_jax.recipes.preparations import PREPARATIONS
     from qdgf_jax.reports.findings import print_findings, print_warnings
     from qdgf_jax.reports.tables import terminal_text
     from qdgf_jax.reports.terminal import print_tables
     from qdgf_jax.settings import user_bindings
+    from qdgf_jax.sources import open_dataset
 
     given = user_bindings(gin_files or (), bindings or (), model=model, epochs=epochs, max_length=max_length)
-    dataset, console = load_dataset(load_spec(spec, data_dir), PREPARATIONS), Console()
+    dataset, console = open_dataset(load_spec(spec, data_dir)), Console()
     check_metrics(dataset.spec)
     findings = check_dataset(dataset)
     print_findings(findings, console, warnings=False)

@@ -64,9 +64,11 @@ class ModelSource:
             cached = try_to_load_from_cache(self.name, name)
             if cached is None:
                 cached = hf_hub_download(self.name, name)
-        except errors.RemoteEntryNotFoundError:
-            return None
         except (OSError, errors.HFValidationError) as error:
+            # A mirror's plain 404 arrives wrapped in another error.
+            response = getattr(error, "response", getattr(error.__cause__, "response", None))
+            if name != "config.json" and response is not None and response.status_code == 404:
+                return None
             reason = str(error).strip().splitlines()[0]
             raise ModelUnavailable(
                 f"The model {self.name} is not a folder, and its {name} cannot be had from huggingface.co ({reason}). "

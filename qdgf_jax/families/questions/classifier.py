@@ -14,6 +14,7 @@ from qdgf_jax.encoding.questions import OpenVocabulary, Questions, open_vocabula
 from qdgf_jax.encoding.tokenizer import UNKNOWN, Tokenizer, load_tokenizer, tokenize_fields
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.classifier import Model
+from qdgf_jax.families.heads.stored import require_decoder
 from qdgf_jax.families.questions.answering import Answering
 from qdgf_jax.families.questions.objective import TreeObjective
 from qdgf_jax.models.layers import Params
@@ -31,6 +32,7 @@ class TextToText:
     def __init__(self, source: ModelSource, model: Model) -> None:
         if source.model_type not in MODEL_TYPES:
             raise UserError(f"Only T5 and mT5 write text, and {source.name} is of type {source.model_type}.")
+        require_decoder(source)
         self.source = source
         self.network = T5(T5Config.from_json(source.config), model.numerics)
         self.tokenizer: Tokenizer = load_tokenizer(source.file, source.name)

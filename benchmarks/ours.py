@@ -11,31 +11,45 @@ from benchmarks.workload import Workload, serve
 from qdgf_jax import jobs
 from qdgf_jax.data.rows import NO_LANGUAGE, Rows
 from qdgf_jax.data.spec import Spec
+from qdgf_jax.encoding.feed import Examples
+from qdgf_jax.families.classifier import Classifier, Learner
+from qdgf_jax.families.questions.classifier import TextToText
 from qdgf_jax.models.source import ModelSource
-from qdgf_jax.settings import resolve_settings
+from qdgf_jax.pretraining import corrupted_examples
+from qdgf_jax.settings import Settings, resolve_settings
 from qdgf_jax.trained import build_classifier
 from qdgf_jax.training.loop import Job
 from qdgf_jax.training.step import compile_step, initial_state
 
+# What the peers train, which is less than qdgf's defaults do.
+LIKE_THE_PEERS = {"Model.dropout": 0.0, "Optimizer.embedding_rate": 0.0}
 
-def _prepare(work: Workload, main_only: bool = False) -> tuple[Any, ...]:
+
+def settings_of(work: Workload, **changes: Any) -> Settings:
     given = {"Model.name": work.model, "Model.max_length": work.max_length, "Training.batch_size": work.batch_size}
-    settings, spec = resolve_settings(given | {"Training.epochs": 1}), Spec.model_validate_json(work.spec)
-    if main_only:
-        spec = spec.model_copy(update={"tasks": {task.name: task for task in spec.main_tasks}})
+    return resolve_settings(given | {"Training.epochs": 1} | changes)
+
+
+def corrupted(work: Workload) -> tuple[TextToText, Examples]:
+    settings = settings_of(work)
+    learner = TextToText(ModelSource(work.model), settings.model)
+    return learner, corrupted_examples([tuple(fields) for fields in work.texts], learner.tokenizer, settings)
+
+
+def _classifier(work: Workload, settings: Settings) -> tuple[Classifier, Rows]:
     count = len(work.texts)
     rows = Rows([tuple(fields) for fields in work.texts], [NO_LANGUAGE] * count, [None] * count, work.labels)
-    placement = jobs.start(settings)
-    classifier = build_classifier(ModelSource(work.model), settings, spec, rows)
-    return settings, placement, classifier, classifier.params_of(classifier.load_weights(0)), rows
+    return build_classifier(ModelSource(work.model), settings, Spec.model_validate_json(work.spec), rows), rows
 
 
-def train(work: Workload, main_only: bool = False) -> Callable[[], None]:
-    settings, placement, classifier, params, rows = _prepare(work, main_only)
-    feed, ones = jobs.make_feed(classifier.examples(rows), settings), np.ones(len(classifier.objective.task_names))
-    job = Job(classifier.objective, feed, ones, ones, lambda _: {}, print, settings.training, settings.optimizer, placement)
-    state = initial_state(params, settings.optimizer, placement)
-    step = compile_step(classifier.objective, settings.optimizer, placement, state)
+def _epoch(learner: Learner, examples: Examples, settings: Settings) -> Callable[[], None]:
+    placement, feed = jobs.start(settings), jobs.make_feed(examples, settings)
+    ones, optimizer = np.ones(len(learner.objective.task_names)), settings.optimizer
+    job = Job(
+        learner.objective, feed, ones, ones, lambda _: {}, lambda _: None, settings.training, optimizer, placement
+    )
+    state = initial_state(learner.params_of(learner.load_weights(0)), optimizer, placement)
+    step = compile_step(learner.objective, optimizer, placement, state)
 
     def one_pass() -> None:
         nonlocal state
@@ -46,11 +60,23 @@ def train(work: Workload, main_only: bool = False) -> Callable[[], None]:
     return one_pass
 
 
+def train(work: Workload, **changes: Any) -> Callable[[], None]:
+    settings = settings_of(work, **changes)
+    classifier, rows = _classifier(work, settings)
+    return _epoch(classifier, classifier.examples(rows), settings)
+
+
+def pretrain(work: Workload) -> Callable[[], None]:
+    return _epoch(*corrupted(work), settings_of(work))
+
+
 def predict(work: Workload) -> Callable[[], object]:
-    _, placement, classifier, params, rows = _prepare(work)
-    return partial(classifier.predict, placement.put(params), rows, placement)
+    settings = settings_of(work)
+    placement, (classifier, rows) = jobs.start(settings), _classifier(work, settings)
+    params = placement.put(classifier.params_of(classifier.load_weights(0)))
+    return partial(classifier.predict, params, rows, placement)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_compilation_cache", False)  # so that the first pass shows a whole compilation
-    serve({"train": train, "train-main": partial(train, main_only=True), "predict": predict})
+    serve({"train": train, "equal": partial(train, **LIKE_THE_PEERS), "pretrain": pretrain, "predict": predict})

@@ -1,6 +1,5 @@
 """What a careful user would write with Transformers and PyTorch: bfloat16 products and length-sorted batches."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,7 +21,10 @@ def _sorted_batches(examples: list[tuple[list[int], Any]], size: int) -> Iterato
     examples = sorted(examples, key=lambda example: len(example[0]))
     for start in range(0, len(examples), size):
         tokens, targets = zip(*examples[start : start + size], strict=True)
-        yield {"input_ids": _padded(tokens), "attention_mask": _padded([[1] * len(row) for row in tokens])}, list(targets)
+        yield (
+            {"input_ids": _padded(tokens), "attention_mask": _padded([[1] * len(row) for row in tokens])},
+            list(targets),
+        )
 
 
 def _paper_prompt(tokenizer: Any, work: Workload, row: int, task: Task) -> list[int]:
@@ -31,12 +33,18 @@ def _paper_prompt(tokenizer: Any, work: Workload, row: int, task: Task) -> list[
     return tokenizer(context, truncation=True, max_length=work.max_length - len(question)).input_ids + question
 
 
-def _trainer(model: Any, extra: Sequence[torch.nn.Parameter] = ()) -> Callable[[Callable[[], torch.Tensor]], None]:
+def _trainer(
+    work: Workload, model: Any, extra: Sequence[torch.nn.Parameter] = ()
+) -> Callable[[Callable[[], torch.Tensor]], None]:
     """Frozen embeddings and no dropout, both of which favour the peer."""
     model.eval().to(DEVICE).get_input_embeddings().weight.requires_grad_(False)
     trained = [parameter for parameter in (*model.parameters(), *extra) if parameter.requires_grad]
-    optimizer = transformers.Adafactor(trained, lr=1e-4, scale_parameter=False, relative_step=False)
-    if os.environ.get("PEER_COMPILE"):
+    optimizer: torch.optim.Optimizer = (
+        transformers.Adafactor(trained, lr=1e-4, scale_parameter=False, relative_step=False)
+        if "t5" in model.config.model_type
+        else torch.optim.AdamW(trained, lr=1e-5, fused=True)
+    )
+    if work.compile_peers:
         model.compile(dynamic=True)
 
     def step(loss_of: Callable[[], torch.Tensor]) -> None:
@@ -50,22 +58,33 @@ def _trainer(model: Any, extra: Sequence[torch.nn.Parameter] = ()) -> Callable[[
     return step
 
 
-def paper_layout(work: Workload) -> Callable[[], None]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
+def _text_to_text(work: Workload, examples: list[tuple[list[int], Any]], stride: int) -> Callable[[], float]:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(work.model)
+    batches, step = list(_sorted_batches(examples, work.batch_size)), _trainer(work, model)
+    chosen = batches[min(stride, len(batches)) // 2 :: stride]
+    run, whole = (sum(inputs["input_ids"].numel() for inputs, _ in part) for part in (chosen, batches))
+
+    def one_pass() -> float:
+        for inputs, answers in chosen:
+            step(lambda: model(**inputs, labels=_padded(answers, IGNORED), use_cache=False).loss)  # noqa: B023
+        return run / whole
+
+    return one_pass
+
+
+def paper_layout(work: Workload) -> Callable[[], float]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
     examples = [
         (_paper_prompt(tokenizer, work, row, task), tokenizer(answer).input_ids)
         for task in work.tasks
         for row, answer in enumerate(task.answers)
         if answer is not None
     ]
-    batches, step = list(_sorted_batches(examples, work.batch_size)), _trainer(model)
+    return _text_to_text(work, examples, work.stride)
 
-    def one_pass() -> None:
-        for inputs, answers in batches:
-            step(lambda: model(**inputs, labels=_padded(answers, IGNORED), use_cache=False).loss)  # noqa: B023
 
-    return one_pass
+def span_corruption(work: Workload) -> Callable[[], float]:
+    return _text_to_text(work, [(inputs, targets) for inputs, targets in work.corrupted], stride=1)
 
 
 def heads(work: Workload) -> Callable[[], None]:
@@ -82,7 +101,7 @@ def heads(work: Workload) -> Callable[[], None]:
         )
         for row, fields in enumerate(work.texts)
     ]
-    batches, step = list(_sorted_batches(examples, work.batch_size)), _trainer(model, list(layers.parameters()))
+    batches, step = list(_sorted_batches(examples, work.batch_size)), _trainer(work, model, list(layers.parameters()))
 
     def loss_of(inputs: dict[str, Any], labels: torch.Tensor) -> torch.Tensor:
         mask = inputs["attention_mask"][..., None]
@@ -106,7 +125,9 @@ def generate(work: Workload) -> Callable[[], None]:
 
     @torch.inference_mode()
     def one_pass() -> None:
-        prompts = [(_paper_prompt(tokenizer, work, row, task), None) for task in tasks for row in range(len(work.texts))]
+        prompts = [
+            (_paper_prompt(tokenizer, work, row, task), None) for task in tasks for row in range(len(work.texts))
+        ]
         for inputs, _ in _sorted_batches(prompts, work.batch_size):
             tokenizer.batch_decode(model.generate(**inputs, max_new_tokens=longest), skip_special_tokens=True)
 
@@ -116,4 +137,4 @@ def generate(work: Workload) -> Callable[[], None]:
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    serve({"paper": paper_layout, "heads": heads, "generate": generate})
+    serve({"paper": paper_layout, "heads": heads, "generate": generate, "spans": span_corruption})

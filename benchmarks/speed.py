@@ -1,6 +1,7 @@
 """Rows per second of qdgf and its peers, in turns on the same rows: `python -m benchmarks.speed --help`."""
 
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.ours import corrupted
 from benchmarks.workload import Task, Workload
 from qdgf_jax.data.dataset import load_dataset
 from qdgf_jax.data.spec import load_spec
@@ -29,12 +31,16 @@ class Side:
 
 SIDES = {
     "train": Side("qdgf, all questions", "ours", "train"),
-    "train-main": Side("qdgf, main tasks only", "ours", "train"),
+    "equal": Side("qdgf, all questions, frozen embeddings and no dropout", "ours", "train"),
     "paper": Side("PyTorch, paper layout", "peers", "train"),
     "heads": Side("PyTorch, encoder with heads, main tasks only", "peers", "train"),
+    "pretrain": Side("qdgf, span corruption", "ours", "pretrain"),
+    "spans": Side("PyTorch, span corruption", "peers", "pretrain"),
     "predict": Side("qdgf, prediction", "ours", "predict"),
     "generate": Side("PyTorch, `generate` in the paper layout", "peers", "predict"),
 }
+# The peers get the allocator settings that qdgf gives itself.
+PEER_MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x7fffffffffff:glibc.malloc.hugetlb=1"
 
 
 def make_workload(spec: Path, data_dir: Path | None, rows: int, answers: int | None, empty: Workload) -> Workload:
@@ -60,20 +66,40 @@ def make_workload(spec: Path, data_dir: Path | None, rows: int, answers: int | N
     return replace(empty, texts=[list(fields) for fields in sample.texts], tasks=described, spec=kept, labels=labels)
 
 
+def _start(name: str, workload: Path, peer_python: str) -> subprocess.Popen[str]:
+    is_peer = SIDES[name].module == "peers"
+    command = [
+        peer_python if is_peer else sys.executable,
+        "-m",
+        f"benchmarks.{SIDES[name].module}",
+        name,
+        str(workload),
+    ]
+    environment = os.environ | ({"GLIBC_TUNABLES": PEER_MALLOC} if is_peer else {})
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+
+
 def main(
     spec: Path,
     data_dir: Path | None = None,
     model: str = "google/flan-t5-small",
-    rows: int = 128,
+    rows: int = 256,
     max_length: int = 512,
     batch_size: int = 16,
     answers: Annotated[int | None, typer.Option(help="Give every row this many answers.")] = None,
     sides: Annotated[str, typer.Option(help=f"From {', '.join(SIDES)}.")] = "train,paper,heads",
     repeats: int = 3,
+    stride: Annotated[int, typer.Option(help="The paper's layout runs one in this many of its sorted batches.")] = 8,
+    compile_peers: Annotated[bool, typer.Option(help="Train the peers under torch.compile.")] = False,
     peer_python: Annotated[str, typer.Option(help="The Python that has PyTorch.")] = sys.executable,
 ) -> None:
-    work = make_workload(spec, data_dir, rows, answers, Workload(model, max_length, batch_size, [], [], "", {}))
+    empty = Workload(model, max_length, batch_size, stride, compile_peers, [], [], "", {}, [])
+    work = make_workload(spec, data_dir, rows, answers, empty)
     passes: dict[str, list[dict[str, float]]] = {name: [] for name in sides.split(",")}
+    if "spans" in passes:
+        examples = corrupted(work)[1]
+        pairs = (examples.get(index, 0) for index in range(len(examples.rows)))
+        work = replace(work, corrupted=[[text.tokens.tolist(), tree.targets.tolist()] for text, tree in pairs])
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "workload.json"
         work.write(path)
@@ -81,10 +107,7 @@ def main(
         # Each side has its own process, and only one works at a time. Its first pass includes any compilation.
         for name in [*passes] * (repeats + 1):
             if name not in workers:
-                python = peer_python if SIDES[name].module == "peers" else sys.executable
-                command = [python, "-m", f"benchmarks.{SIDES[name].module}", name, str(path)]
-                pipes = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-                workers[name] = stack.enter_context(pipes)
+                workers[name] = stack.enter_context(_start(name, path, peer_python))
             worker = workers[name]
             assert worker.stdin and worker.stdout
             print(file=worker.stdin, flush=True)

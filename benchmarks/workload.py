@@ -22,10 +22,13 @@ class Workload:
     model: str
     max_length: int
     batch_size: int
+    stride: int  # the paper's layout is slow, so it runs only every so many of its batches
+    compile_peers: bool
     texts: list[list[str]]
     tasks: list[Task]
     spec: str  # qdgf's own description of the same tasks, as JSON
     labels: dict[str, list[str | None]]
+    corrupted: list[list[list[int]]]  # the texts' inputs and targets under span corruption
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
@@ -37,11 +40,15 @@ class Workload:
 
 
 def serve(sides: dict[str, Callable[[Workload], Callable[[], object]]]) -> None:
-    """Prepares the side named on the command line, then makes one pass over the rows for each line of input."""
+    """Prepares the side named on the command line, then makes one pass over the rows for each line of input.
+
+    A pass that runs only a share of its work returns that share.
+    """
     name, path = sys.argv[1:]
     one_pass = sides[name](Workload.read(path))
     for _ in sys.stdin:
         started = time.perf_counter()
-        one_pass()
-        seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        share = one_pass()
+        seconds = (time.perf_counter() - started) / (share if isinstance(share, float) else 1)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(json.dumps({"seconds": seconds, "peak_gb": peak}), flush=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -108,6 +109,8 @@ class RunFolder:
 
     def require_free_for(self, manifest: Mapping[str, Any]) -> None:
         """The folder must be new, empty, or hold this very run."""
+        if re.fullmatch(r"\w\w+:", next(iter(self.path.parts), "")):  # it would become a local folder named "gs:"
+            raise UserError("--out is a URL, and a run needs a folder. Mount the bucket, and give a path inside it.")
         if self.has(MANIFEST):
             if differences := _differences(self.manifest(), {"format": FORMAT, **manifest}):
                 more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""

@@ -70,7 +70,7 @@ class _Tables:
             if len(self.tasks) > 1 and shared:
                 yield self._gains(f"Mean of the tasks: gain over {baseline}", self.tasks, shared, pairings)
 
-    def _names(self, arm: Arm) -> list[Value]:
+    def _names(self, arm: Arm) -> list[str]:
         return [arm.name, arm.model][: len(self.labels)]
 
     def _summary(self) -> Table:

@@ -81,7 +81,7 @@ def _text_p(spec: Spec, train: Rows, values: np.ndarray) -> float:
     """Whether a TF-IDF model, fitted on half of the rows, knows anything about the values of the other half."""
     filled = np.random.default_rng(0).permutation(np.flatnonzero(values >= 0))[:MOST_TEXT_ROWS]
     seen, unseen = np.array_split(filled, 2)
-    task = Task(name="value", column="value", role="main")
+    task = Task.model_validate({"name": "value", "column": "value", "role": "main"})
     rows = replace(train, labels={task.name: list(map(str, values))})
     probe = spec.model_copy(update={"tasks": {task.name: task}})
     [found] = baseline_predictions(probe, rows.take(seen), [rows.take(unseen)])

@@ -120,7 +120,7 @@ class Trials:
 
     def _effect(self, questions: list[str], runs: Sequence[Predictions], on: np.ndarray) -> Effect:
         tasks = [task for task in self.whole.spec.main_tasks if task.name in runs[0]]
-        asked, unasked = ([runs[i] for i in np.flatnonzero(side)] for side in (on, ~on))
+        asked, unasked = ([runs[i] for i in np.flatnonzero(side).tolist()] for side in (on, ~on))
         pairing = Pairing(tasks, self.whole.dev, asked, unasked)
         by_task = {task.name: pairing.difference([task.name]) for task in tasks}
         return Effect(questions=questions, overall=pairing.difference(), tasks=by_task)

@@ -87,8 +87,10 @@ def _score(command: str, job: Job) -> str:
     else:
         if not len(rows := model.dataset().splits[split]):
             raise UserError(f"SPLIT is {job.macros.SPLIT!r}, and the data has no such rows.")
-        ids = pa.table({model.spec.data.id or "id": pa.array(rows.ids, pa.string())})
-        name, records = f"{job.task}-predict.jsonl", prediction_records(ids, model.answers(rows), model.spec)
+        # Of the texts, the records show only whether they are empty.
+        texts = dict.fromkeys(model.spec.data.text, pa.array(map("".join, rows.texts), pa.string()))
+        table = pa.table(texts | {model.spec.data.id or "id": pa.array(rows.ids, pa.string())})
+        name, records = f"{job.task}-predict.jsonl", prediction_records(table, model.answers(rows), model.spec)
     RunFolder(job.folder).write(name, _json_lines(records))
     return f"Written: {job.folder / name}"
 

@@ -11,7 +11,8 @@ from qdgf_jax.interop.stack import seqio, tf
 
 _Feature = seqio.FeatureConverter.FeatureSpec
 _TEXT = "encoder_input_tokens"
-_TREE = tuple(f"decoder_tree_{field}" for field in Tree._fields)
+# SeqIO keeps names that end in "_positions" for its own features.
+_TREE = tuple(f"decoder_{field}_of_tree" for field in Tree._fields)
 _SEGMENTS = {"encoder_segment_ids": _TEXT, "decoder_segment_ids": _TREE[0]}
 
 

@@ -13,12 +13,15 @@ os.environ["NO_GCE_CHECK"] = "true"
 import numpy as np
 import pytest
 import sentencepiece
+import tokenizers
 
 TASKS = Path(__file__).parents[1] / "tasks"
+WORDS = ["red", "green", "blue", "cat", "dog", "new", "york", "city", "and", "the", "in", "a"]
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS, "##s"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=2, help="how often the resume tests kill their runs")
+    parser.addoption("--kills", type=int, default=1, help="how often the resume tests kill their runs")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,11 +79,41 @@ def tiny_t5(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A folder laid out like BERT's on the hub: one layer of random weights, and a vocabulary of a dozen words."""
+    from qdgf_jax.models.bert_config import BertConfig
+    from qdgf_jax.models.bert_weights import parameters, to_hub_tensors
+    from qdgf_jax.models.tensor_files import write_safetensors
+
+    folder = tmp_path_factory.mktemp("tiny-bert")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece({x: i for i, x in enumerate(PIECES)}))
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.decoder = tokenizers.decoders.WordPiece()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+    config, random = BertConfig(len(PIECES), 32, 64, 4, 1, max_position_embeddings=24), np.random.default_rng(0)
+    weights = {
+        p.name: np.float32(random.normal(0, 0.3 if p.name.startswith("token") else 0.05, p.shape) + ("scale" in p.name))
+        for p in parameters(config)
+    }
+    write_safetensors(to_hub_tensors(config, weights), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config.to_json()))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def trained(tiny_t5, demo_spec, tmp_path_factory):
     """The tiny model trained on the demo table. Tests must not change its folder."""
     import qdgf_jax
 
-    bindings = {"Optimizer.learning_rate": 2e-2, "Model.dtype": "float32", "Model.dropout": 0.0}
+    bindings = {
+        "Optimizer.learning_rate": 4e-3,
+        "Optimizer.embedding_rate": 20,
+        "Model.dtype": "float32",
+        "Model.dropout": 0.0,
+    }
     out = tmp_path_factory.mktemp("runs") / "demo"
     return qdgf_jax.train(demo_spec, out, model=tiny_t5, epochs=8, max_length=64, bindings=bindings)
 

@@ -53,13 +53,13 @@ class Survey(Record):
 
 
 @dataclass(frozen=True)
-class _Coded:
+class Coded:
     categories: np.ndarray  # -1 where blank
     numbers: np.ndarray  # NaN where blank, or where the values have no order
 
 
 def survey_questions(spec: Spec, train: Rows) -> Survey:
-    mains = {task.name: _code(task, gold_labels(task, train)) for task in spec.main_tasks}
+    mains = {task.name: code_labels(task, gold_labels(task, train)) for task in spec.main_tasks}
     sides = [task for task in spec.tasks.values() if task.role == "auxiliary"]
     return Survey(
         rows=len(train),
@@ -69,15 +69,15 @@ def survey_questions(spec: Spec, train: Rows) -> Survey:
     )
 
 
-def _survey_column(task: Task, train: Rows, mains: dict[str, _Coded]) -> SideColumn:
+def _survey_column(task: Task, train: Rows, mains: dict[str, Coded]) -> SideColumn:
     labels = gold_labels(task, train)
     values = [label for label in labels if label is not None]
-    side = _code(task, labels)
+    side = code_labels(task, labels)
     associations = {name: _associate(side, main) for name, main in mains.items()}
     flags = _value_flags(task, values, len(train))
     if not any(flag.kind == "identifier" for flag in flags):
         flags += [flag for name, association in associations.items() if (flag := _relation_flag(name, association))]
-        language = _associate(side, _Coded(_categories(train.languages), np.full(len(train), np.nan)))
+        language = _associate(side, Coded(_categories(train.languages), np.full(len(train), np.nan)))
         if language.rows >= FEWEST_ROWS and (language.main_explained or 0) >= NEARLY_ALL:
             flags.append(Flag(kind="language"))
     covered = Counter(language for language, label in zip(train.languages, labels, strict=True) if label is not None)
@@ -122,27 +122,27 @@ def _categories(values: Sequence[Hashable | None]) -> np.ndarray:
     return np.array([-1 if value is None else codes.setdefault(value, len(codes)) for value in values], np.int64)
 
 
-def _code(task: Task, labels: Sequence[Any]) -> _Coded:
+def code_labels(task: Task, labels: Sequence[Any]) -> Coded:
     numbers = np.full(len(labels), np.nan)
     if task.labels_words:  # a row has no one value to relate
-        return _Coded(np.full(len(labels), -1), numbers)
+        return Coded(np.full(len(labels), -1), numbers)
     if task.type == "multilabel":
-        return _Coded(_categories(labels), numbers)
+        return Coded(_categories(labels), numbers)
     if task.type == "distribution":
         labels = [None if shares is None else task.options[np.argmax(shares)].label for shares in labels]
     try:
         numbers = np.array([np.nan if label is None else float(label) for label in labels])
     except ValueError:
         places = {label: place for place, label in enumerate(task.labels)}
-        return _Coded(_categories(labels), np.array([places.get(label, np.nan) for label in labels], np.float64))
+        return Coded(_categories(labels), np.array([places.get(label, np.nan) for label in labels], np.float64))
     known = np.isfinite(numbers)
     if task.type == "class" or len(np.unique(numbers[known])) <= NUMBER_BINS:
-        return _Coded(_categories(labels), numbers)
+        return Coded(_categories(labels), numbers)
     edges = np.quantile(numbers[known], np.arange(1, NUMBER_BINS) / NUMBER_BINS)
-    return _Coded(np.where(known, np.searchsorted(edges, numbers), -1), numbers)
+    return Coded(np.where(known, np.searchsorted(edges, numbers), -1), numbers)
 
 
-def _associate(side: _Coded, main: _Coded) -> Association:
+def _associate(side: Coded, main: Coded) -> Association:
     both = (side.categories >= 0) & (main.categories >= 0)
     x, y = (np.unique(coded.categories[both], return_inverse=True)[1] for coded in (side, main))
     if not len(x) or not x.max() or not y.max():

@@ -11,7 +11,7 @@ from scipy.stats.contingency import crosstab
 
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, Task
-from qdgf_jax.evaluation.association import SideColumn, _code, survey_questions
+from qdgf_jax.evaluation.association import SideColumn, code_labels, survey_questions
 from qdgf_jax.evaluation.baselines import baseline_predictions
 from qdgf_jax.evaluation.record import Record
 from qdgf_jax.reports.questions import describe_flag
@@ -71,7 +71,7 @@ def independence_p(x: np.ndarray, y: np.ndarray) -> float:
 
 
 def _categories(task: Task, rows: Rows) -> np.ndarray:
-    codes: Sequence[int] = _code(task, rows.labels[task.name]).categories.tolist()
+    codes: Sequence[int] = code_labels(task, rows.labels[task.name]).categories.tolist()
     commonest = Counter(code for code in codes if code >= 0).most_common(MOST_CATEGORIES)
     ranks = {-1: -1} | {code: rank for rank, (code, _) in enumerate(commonest)}
     return np.array([ranks.get(code, MOST_CATEGORIES) for code in codes])

@@ -1,13 +1,11 @@
-"""A tiny BERT, and a synthetic table in which every task type follows a simple rule."""
+"""A synthetic table in which every task type follows a simple rule."""
 
 import json
 
 import numpy as np
 import pytest
-import tokenizers
 
-WORDS = ["red", "green", "blue", "cat", "dog", "new", "york", "city", "and", "the", "in", "a"]
-PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS, "##s"]
+COLOURS = ["red", "green", "blue"]
 
 SPEC = """
 [data]
@@ -32,33 +30,8 @@ remark = { role = "auxiliary", type = "text" }
 """
 
 
-@pytest.fixture(scope="session")
-def tiny_bert(tmp_path_factory):
-    """A folder laid out like BERT's on the hub: one layer of random weights, and a vocabulary of a dozen words."""
-    from qdgf_jax.models.bert_config import BertConfig
-    from qdgf_jax.models.bert_weights import parameters, to_hub_tensors
-    from qdgf_jax.models.tensor_files import write_safetensors
-
-    folder = tmp_path_factory.mktemp("tiny-bert")
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece({x: i for i, x in enumerate(PIECES)}))
-    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    tokenizer.decoder = tokenizers.decoders.WordPiece()
-    tokenizer.save(str(folder / "tokenizer.json"))
-
-    config, random = BertConfig(len(PIECES), 32, 64, 4, 1, max_position_embeddings=24), np.random.default_rng(0)
-    weights = {
-        p.name: np.float32(random.normal(0, 0.3 if p.name.startswith("token") else 0.05, p.shape) + ("scale" in p.name))
-        for p in parameters(config)
-    }
-    write_safetensors(to_hub_tensors(config, weights), folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config.to_json()))
-    return folder
-
-
 def toy_row(random, language, phrases=3):
-    colour = str(random.choice(WORDS[:3]))
+    colour = str(random.choice(COLOURS))
     choices = ["cat", "dogs", "new york", "new york city", "and", "in the"]
     words = [colour, *" ".join(random.choice(choices, phrases)).split()]
     names = {"new": "B-LOC", "york": "I-LOC", "city": "I-LOC", "cat": "B-PET", "dogs": "B-PET"}
@@ -68,7 +41,7 @@ def toy_row(random, language, phrases=3):
         "colour": colour,
         "swapped": "yes" if (colour == "red") == (language == "en") else "no",
         "pets": [pet for pet in ("cat", "dogs") if pet in words],
-        "price": 1000 + 100 * WORDS.index(colour),
+        "price": 1000 + 100 * COLOURS.index(colour),
         "votes": [1, 3] if colour == "red" else [4, 1],
         "kinds": ["colour" if word == colour else "noun" if word in names else "other" for word in words],
         "names": [names.get(word, "O") for word in words],

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qdgf_jax import jobs
 from qdgf_jax.data.dataset import Dataset, stream_inputs
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -20,6 +19,7 @@ from qdgf_jax.families.questions.classifier import QuestionsClassifier, TextToTe
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.pretraining import fit_text_to_text
 from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.runs import fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
 
@@ -137,7 +137,7 @@ def train_on_task(
         provider, lengths, training.seed, training.steps and training.steps * training.batch_size
     )
     read = (train.get(index, 0) for index in range(len(train.rows)))
-    rows = {"train": jobs.fingerprint((text.tokens.tobytes(), tree.targets.tobytes()) for text, tree in read)}
+    rows = {"train": fingerprint((text.tokens.tobytes(), tree.targets.tobytes()) for text, tree in read)}
     return fit_text_to_text(
         learner, train, validation_examples(provider, lengths), settings, Path(out), rows, row_order
     )

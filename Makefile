@@ -21,7 +21,7 @@ demo: .venv/installed
 	@echo "The report is runs/demo/report.html. The table is synthetic, so its scores are no evidence of quality."
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ from qdgf_jax.training.loop import Job
 from qdgf_jax.training.step import compile_step, initial_state
 
 # What the peers train, which is less than qdgf's defaults do.
-LIKE_THE_PEERS = {"Model.dropout": 0.0, "Optimizer.embedding_rate": 0.0}
+LIKE_THE_PEERS: dict[str, Any] = {"Model.dropout": 0.0, "Optimizer.embedding_rate": 0.0}
 
 
 def settings_of(work: Workload, **changes: Any) -> Settings:

@@ -44,7 +44,7 @@ def token_figures(classifier: Classifier, dataset: Dataset, settings: Settings) 
         count = f"{'about ' * (stride > 1)}{stride * np.sum(lengths > limit):,} ({cut:.0%})"
         lines.append([language, f"{np.median(lengths):.0f}", f"{lengths.max():,}", count, f"{unknown_rate:.1%}"])
         if cut > _MANY_CUT:
-            warnings.append(f"{cut:.0%} of the texts in {language} are cut at {limit} tokens; --max-length raises that.")
+            warnings.append(f"{cut:.0%} of the texts in {language} are cut at --max-length {limit}.")
         if unknown_rate > _MANY_UNKNOWN:
             warnings.append(f"{unknown_rate:.1%} of the tokens in {language} are unknown to {settings.model.name}.")
     columns = ["language", "median", "longest", f"cut at {limit}", "unknown"]

@@ -28,7 +28,7 @@ def keep_freed_memory() -> None:
 
 @cache
 def start() -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "qdgf" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

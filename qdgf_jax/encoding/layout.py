@@ -1,6 +1,6 @@
 """From rows and answers to the encoder's and the decoder's streams, in the shared layout or the paper's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -64,9 +64,8 @@ class Layout:
         sets = [tokens for question in self.questions for tokens in self._token_sets(question)]
         self._choices = {tokens: choice for choice, tokens in enumerate(dict.fromkeys(sets), 1)}
         self.answer_tokens = np.array(sorted({token for tokens in sets for token in tokens}))
-        self.allowed = np.stack(
-            [np.isin(self.answer_tokens, tokens) for tokens in [self.answer_tokens, *self._choices]]
-        )
+        is_in = [np.isin(self.answer_tokens, tokens) for tokens in self._choices]
+        self.allowed = np.stack([np.ones(len(self.answer_tokens), bool), *is_in])
         self._answer_path = cache(self._answer_path)  # type: ignore[method-assign]
 
     def _question(self, task: Task, index: int, prompt: Tokens, opens: Mapping[str, OpenVocabulary]) -> Question:
@@ -106,9 +105,10 @@ class Layout:
         after = (END, *(token for question in chains[0] for token in question.prompt), END)
         room = self.max_length - len(self._context) - len(after)
         if room < _LEAST_TEXT:
+            names = ", ".join(question.task.name for question in chains[0])
             raise UserError(
-                f"In the paper's layout the prompt of {', '.join(question.task.name for question in chains[0])} takes "
-                f"{self.max_length - room} tokens and leaves no room for the text. Raise --max-length ({self.max_length})."
+                f"In the paper's layout the prompt of {names} takes {self.max_length - room} tokens and leaves no "
+                f"room for the text. Raise --max-length ({self.max_length})."
             )
         return self._context, after, room
 

@@ -213,7 +213,7 @@ class Decoder(_Part):
             x, cache = layer(self.config, self.numerics, name=f"layers_{index}")(
                 x, bias, mask, memory.states, cross_mask, caches[index] if caches else None
             )
-            updated.append(cache)
+            updated += [cache] if cache else []
         x = self.drop(self.norm("decoder_norm", x))
         return self.output(x, self.kernel("logits_dense", self.config.d_model, self.config.vocab_size)), updated
 

@@ -26,14 +26,19 @@ def estimate(
     config: Mapping[str, Any], lengths: np.ndarray, passes: float, dtype: str, devices: int
 ) -> tuple[float, float]:
     """Hours and gigabytes for `passes` over examples of `lengths` [examples, streams], given a `config.json`."""
-    width, layers = config.get("d_model") or config["hidden_size"], config.get("num_layers") or config["num_hidden_layers"]
+    width, layers = (
+        config.get("d_model") or config["hidden_size"],
+        config.get("num_layers") or config["num_hidden_layers"],
+    )
     joined = config["num_heads"] * config["d_kv"] if "d_kv" in config else width
     wide = (config.get("d_ff") or config["intermediate_size"]) * (2 + ("gated" in config.get("feed_forward_proj", "")))
     encoder = layers * width * (4 * joined + wide)
     decoder = config.get("num_decoder_layers", 0) * width * (8 * joined + wide)
 
     attention = layers * 2 * joined * float(lengths[:, 0].max())
-    operations = 6 * passes * (float(lengths[:, 0].sum()) * (encoder + attention) + float(lengths[:, 1:].sum()) * decoder)
+    operations = (
+        6 * passes * (float(lengths[:, 0].sum()) * (encoder + attention) + float(lengths[:, 1:].sum()) * decoder)
+    )
     seconds = operations / (_SHARE_OF_PEAK * devices * product_speed(dtype))
     weights = _COPIES_OF_WEIGHTS * (encoder + decoder) + 3 * config["vocab_size"] * width * (1 + bool(decoder))
     activations = _BYTES_PER_ACTIVATION * _MICROBATCH_TOKENS * layers * width

@@ -139,7 +139,10 @@ def test_bfloat16_files_load_as_float32(tiny_t5, tmp_path):
     [
         (lambda tensors: tensors.pop("lm_head.weight"), "lm_head.weight is missing"),
         (lambda tensors: tensors.update(extra=np.zeros(1)), "extra is not part of the network"),
-        (lambda tensors: tensors.update({"shared.weight": np.zeros((5, 32))}), r"shared.weight has the shape \(5, 32\)"),
+        (
+            lambda tensors: tensors.update({"shared.weight": np.zeros((5, 32))}),
+            r"shared.weight has the shape \(5, 32\)",
+        ),
     ],
 )
 def test_loading_is_strict(tiny_t5, tmp_path, change, message):

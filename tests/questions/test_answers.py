@@ -25,7 +25,11 @@ OPTIONS = {
     "meat cut": ["chicken", "chicken legs", "beef"],
 }
 ROWS = Rows(
-    texts=[("Pizza", "Bake the dough on a hot stone."), ("Soup", "Boil."), ("Hähnchen", "Im Ofen braten und servieren.")],
+    texts=[
+        ("Pizza", "Bake the dough on a hot stone."),
+        ("Soup", "Boil."),
+        ("Hähnchen", "Im Ofen braten und servieren."),
+    ],
     languages=["en", "en", "de"],
     ids=[None] * 3,
     labels={
@@ -205,7 +209,9 @@ def test_open_answers_in_the_papers_layout_use_the_whole_vocabulary(build, refer
     found, longest = predict(classifier), len(reference.encode("45 min in the oven")) + 1
     for row in range(3):
         text = paper_text(reference, row, "Question: What is the time?")
-        assert found["time"].labels[row] == classifier.tokenizer.decode(reference.greedy(text, [], range(1536), longest))
+        assert found["time"].labels[row] == classifier.tokenizer.decode(
+            reference.greedy(text, [], range(1536), longest)
+        )
 
 
 def test_only_the_text_is_cut(build, reference):

@@ -1,6 +1,7 @@
 """From a spec to a trained classifier and its report."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.reports.html import render_report
+from qdgf_jax.reports.tokens import token_figures
 from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder, rows_fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
@@ -69,6 +71,9 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
     run.require_free_for(manifest)
     if run.has(RESULTS):
         _log.info("%s is already trained.", out)
+        if run.manifest()["given_spec"] != manifest["given_spec"]:
+            with run.claim(manifest):
+                _log.info("It now knows where its data has moved.")
         return TrainedModel(run)
 
     # Whatever can be wrong with the model comes out before the folder is touched.
@@ -78,6 +83,8 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
         for folder, spec in member_folders(run, dataset.spec, settings)
     ]
     weights = members[0][1].load_weights(settings.training.seed)
+    for warning in token_figures(members[0][1], dataset, settings.model.name, most_rows=3000).warnings:
+        _log.warning("%s", warning)
     with jobs.claim(run, manifest):
         dev_answers: dict[str, Prediction] = {}
         progresses = []
@@ -95,7 +102,7 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
 def plan_run(whole: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:
     """The rows under the settings' protocol, and the manifest of a run on them."""
     check_metrics(whole.spec)
-    _require_known_chain(whole.spec, settings)
+    _require_known_chain(whole, settings)
     dataset = restrict(whole, settings.mixing)
     return dataset, {
         "kind": "classifier",
@@ -106,11 +113,11 @@ def plan_run(whole: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any
     }
 
 
-def _require_known_chain(spec: Spec, settings: Settings) -> None:
+def _require_known_chain(dataset: Dataset, settings: Settings) -> None:
     for name in settings.questions.chain:
-        if name != "*" and name not in spec.tasks:
+        if name not in ("*", *dataset.spec.tasks, *dataset.skipped):
             raise UserError(
-                f"Questions.chain names {name!r}, which is no task here.{suggestion(name, spec.tasks) or ''}"
+                f"Questions.chain names {name!r}, which is no task here.{suggestion(name, dataset.spec.tasks)}"
             )
 
 
@@ -149,6 +156,8 @@ def fit_classifier(
         scalars = score(spec, dataset.dev, answers, intervals=False).scalars()
         if settings.mixing.languages is not None:
             scalars["selection"] = score(spec, _tuning_rows(dataset, settings), answers, intervals=False).selection
+        if not math.isfinite(scalars.get("selection", math.nan)):  # dev has no label to choose by
+            return {}
         by_score[scalars["selection"]] = answers
         for worse in sorted(by_score)[:-1]:
             del by_score[worse]

@@ -89,7 +89,7 @@ def run_job(
             raise
         raise UserError(
             "Training ran out of memory. Raise Training.accumulation, or set Model.rematerialise or "
-            "Mesh.fully_sharded, none of which changes the result; or lower --max-length or Training.batch_size."
+            "Mesh.fully_sharded; or, in a new folder, lower --max-length or Training.batch_size."
         ) from error
 
 
@@ -98,6 +98,6 @@ def report_facts(settings: Settings, progress: Progress) -> dict[str, str]:
         "Model": settings.model.name,
         "Steps": f"{progress.step}, of which the weights after {progress.best_step} are kept",
         "Time in steps": f"{progress.seconds / 60:.1f} min",
-        "Longest input": f"{settings.model.max_length} tokens",
+        "Model.max_length": str(settings.model.max_length),
         "Seed": str(settings.training.seed),
     }

@@ -74,9 +74,13 @@ def register_tasks(
 
 
 def register_dataset(
-    origin: Origin, dataset: Dataset, settings: Settings, memo: Mapping[str, Any] | None = None
+    origin: Origin,
+    dataset: Dataset,
+    settings: Settings,
+    memo: Mapping[str, Any] | None = None,
+    scored_split: str | None = None,
 ) -> "SpecTasks":
-    """`register_tasks` for rows that are loaded and sliced. `memo` is that of a trained run."""
+    """`register_tasks` for rows that are loaded and sliced. `memo` is that of a run that is to be scored."""
     from qdgf_jax.interop.seqio_tasks import SpecTasks
 
     for setting in ("language_temperature", "dataset_smoothing"):
@@ -95,7 +99,7 @@ def register_dataset(
     tasks = SpecTasks(
         origin.name, dataset, origin.unlabelled_rows(), source, layout, settings.model.max_length, settings.pretraining
     )
-    tasks.register()
+    tasks.register(scored_split)
     return tasks
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from qdgf_jax import jobs
-from qdgf_jax.data.extraction import cells_of
+from qdgf_jax.data.extraction import cells_of, readable_text
 from qdgf_jax.data.tables import read_table
 from qdgf_jax.encoding.feed import Examples
 from qdgf_jax.encoding.packing import Example
@@ -48,7 +48,7 @@ def pretrain(
     path, columns = Path(data_dir or "", data), [text] if isinstance(text, str) else text
     table = read_pages(path) if is_pages(path) else read_table(path, encoding, optional=columns)
     cells = zip(*(cells_of(table, column, "--text") for column in columns), strict=True)
-    return pretrain_on([tuple(cell or "" for cell in row) for row in cells], resolve_settings(given), Path(out))
+    return pretrain_on([tuple(map(readable_text, row)) for row in cells], resolve_settings(given), Path(out))
 
 
 def pretrain_on(texts: Sequence[tuple[str, ...]], settings: Settings, out: Path) -> Path:

@@ -26,7 +26,7 @@ MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
 )
 _LOCK = ".lock"
 
-# These change how a run is computed, but not what it computes, so it may resume with other values.
+# These change a result only through rounding and dropout's masks, so a run may resume with other values.
 _FREE_SETTINGS = ("Mesh.", "Training.accumulation", "Training.checkpoint_seconds", "Model.rematerialise")
 
 

@@ -75,8 +75,8 @@ def user_bindings(
     seed: int | None = None,
 ) -> dict[str, Any]:
     """What the user set. Bindings win over files, and the four shorthands over both."""
-    lines = [f"{name} = {value!r}" for name, value in bindings.items()] if isinstance(bindings, Mapping) else bindings
-    values, macros = read_gin(gin_files, lines)
+    values, macros = read_gin(gin_files, () if isinstance(bindings, Mapping) else bindings)
+    values |= bindings if isinstance(bindings, Mapping) else {}
     name = None if model is None else str(model)
     short = {"Model.name": name, "Training.epochs": epochs, "Model.max_length": max_length, "Training.seed": seed}
     given = {key: value for key, value in values.items() if key not in macros}

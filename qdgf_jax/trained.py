@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,7 @@ from qdgf_jax.recipes.preparations import PREPARATIONS
 from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder, rows_fingerprint
 from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
-from qdgf_jax.t5x_runs import open_run
+from qdgf_jax.t5x_runs import T5XRun, open_run
 from qdgf_jax.training.sharding import Placement
 
 if TYPE_CHECKING:
@@ -121,9 +122,15 @@ class TrainedModel:
 
     def answers(self, rows: Rows) -> dict[str, Prediction]:
         raw = self.raw_answers(rows)
-        if not self.run.has(CALIBRATION):  # training has not finished
-            return raw
-        return self.run.read(CALIBRATION, Calibration.from_json).apply(self.spec, raw)
+        return self._calibration.apply(self.spec, raw)
+
+    @cached_property
+    def _calibration(self) -> Calibration:
+        if self.run.has(RESULTS):
+            return self.run.read(CALIBRATION, Calibration.from_json)
+        if not isinstance(self.run, T5XRun):
+            _log.warning("%s has not finished training: these are its best weights so far.", self.run.path)
+        return Calibration()
 
     @property
     def results(self) -> dict[str, "Results"]:
@@ -136,6 +143,7 @@ class TrainedModel:
         """The rows that the run was trained and scored on, read again from the spec's files."""
         mixing = self.settings.mixing
         whole = open_dataset(Spec.model_validate(self.run.manifest()["given_spec"]))
+        whole = replace(whole, skipped=(*(mixing.questions or ()), *mixing.weights))  # training checked these names
         dataset = replace(restrict(whole, mixing), spec=self.spec)
         # Changed rows can move a seeded split, and the model would then be scored on rows that it was trained on.
         if rows_fingerprint(dataset.train) != self.run.manifest()["rows"]["train"]:

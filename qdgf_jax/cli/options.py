@@ -15,7 +15,7 @@ Epochs = Annotated[float | None, Option(metavar="N", help="Passes over the train
 MaxLength = Annotated[int | None, Option(metavar="N", help="Tokens that the encoder reads (512).")]
 Seed = Annotated[int | None, Option(metavar="N", help="For the order of rows, dropout and new heads (0).")]
 DataDir = Annotated[Path | None, Option(metavar="FOLDER", help="Where the data files are, if not beside the spec.")]
-Encoding = Annotated[str | None, Option(help="The file's encoding, if not that of the spec's data.")]
+Encoding = Annotated[str | None, Option(help="The file's encoding, if it is not UTF-8.")]
 GinFiles = Annotated[list[str] | None, Option("--gin_file", "--gin-file", metavar="FILE", help="Settings, in gin.")]
 GinBindings = Annotated[
     list[str] | None, Option("--gin_bindings", metavar="NAME=VALUE", help="One setting; or write --gin.NAME=VALUE.")

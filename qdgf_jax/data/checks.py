@@ -97,7 +97,7 @@ def _task_warnings(found: TaskFindings, rows: Mapping[str, int]) -> Iterator[str
     unused = [label for label, counts in found.labels.items() if not any(counts.values())]
     if unused and task.type != "spans":
         yield f"no row has the options {listing(unused)}."
-    if blanks := [label for label in found.labels if looks_blank(label) and task.options_inferred]:
+    if blanks := [label for label in found.labels if looks_blank(label)]:
         yield f"{listing(blanks)} counts as a class. If it means blank, list it in the task's `missing`."
     if found.conflicts:
         example = quote(found.conflict_example or "")

@@ -34,6 +34,7 @@ class Dataset:
     dev: Rows
     test: Rows
     left_out: int = 0  # training rows that have no text
+    skipped: tuple[str, ...] = ()  # auxiliary tasks without a training label; settings may still name them
 
     @property
     def splits(self) -> dict[str, Rows]:
@@ -185,15 +186,16 @@ def load_dataset(spec: Spec, preparations: Preparations = _NONE, read_tfds: Tfds
     sources = [_load_source(spec, name, preparations, read_tfds) for name in spec.sources]
     splits = [Rows.concat([source.splits[split] for source in sources]) for split in SPLITS]
     tasks = {name: resolved for name, task in spec.tasks.items() if (resolved := _resolve(task, splits))}
+    skipped = tuple(name for name in spec.tasks if name not in tasks)
     spec = spec.model_copy(update={"tasks": tasks})
     train, dev, test = (aligned_rows(rows, spec) for rows in splits)
-    return Dataset(spec, train, dev, test, sum(source.left_out for source in sources))
+    return Dataset(spec, train, dev, test, sum(source.left_out for source in sources), skipped)
 
 
 def _for_other_file(path: Path, spec: Spec, encoding: str | None) -> Data:
-    if encoding is None and spec.data.encoding != "utf-8" and path.absolute() not in spec.data.all_files:
-        logger.warning("%s is read in the spec's encoding, %s. For another, pass --encoding.", path, spec.data.encoding)
-    return spec.data.model_copy(update={"encoding": encoding or spec.data.encoding})
+    """The spec's encoding holds for its own files alone: UTF-8 read as a legacy encoding is garbled in silence."""
+    default = spec.data.encoding if path.absolute() in spec.data.all_files else "utf-8"
+    return spec.data.model_copy(update={"encoding": encoding or default})
 
 
 def load_rows(path: str | Path, spec: Spec, preparations: Preparations = _NONE, *, encoding: str | None = None) -> Rows:

@@ -38,7 +38,7 @@ def _listed_words(cell: str) -> tuple[str, ...] | None:
     return None if values is None else tuple(cell_text(value) or "" for value in values)
 
 
-def _text(cell: str | None) -> str:
+def readable_text(cell: str | None) -> str:
     if not cell or cell.isspace():
         return ""
     words = _listed_words(cell) if cell[0] == "[" else None
@@ -70,7 +70,7 @@ def unlabelled_rows(table: pa.Table, spec: Spec, dataset: str | None) -> Rows:
     elif any(task.labels_words for task in spec.tasks.values()):
         words = [None] * len(table)
     return Rows(
-        texts=list(zip(*(map(_text, cells) for cells in fields), strict=True)),
+        texts=list(zip(*(map(readable_text, cells) for cells in fields), strict=True)),
         languages=_languages(table, data),
         ids=[(cell or "").strip() or None for cell in ids],
         datasets=None if dataset is None else [dataset] * len(table),

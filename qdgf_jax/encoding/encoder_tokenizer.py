@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qdgf_jax.encoding.tokenizer import END, UNKNOWN, SentencePiece, Tokenizer, TokenizerJson, load_tokenizer
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import ModelUnavailable
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class _BertTokenizer(TokenizerJson):
 def load_bert_tokenizer(file: Callable[[str], Path | None], model: str) -> EncoderTokenizer:
     """`file` finds one of the model's files by name."""
     if not (path := file("tokenizer.json")):
-        raise UserError(
+        raise ModelUnavailable(
             f"The model {model} has no tokenizer.json. Load its tokenizer with Transformers, which writes one when "
             "it saves, and keep it in a folder with the model."
         )
     try:
         return _BertTokenizer(path).framed()
     except Exception as error:  # tokenizers raises nothing narrower
-        raise UserError(f"The tokenizer of {model} is damaged: {error}") from error
+        raise ModelUnavailable(f"The tokenizer of {model} is damaged: {error}") from error
 
 
 def load_t5_tokenizer(file: Callable[[str], Path | None], model: str) -> EncoderTokenizer:

@@ -53,7 +53,7 @@ class Feed:
         """
         self.examples = examples
         self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 4)
-        self._seed, self._row_order = seed, row_order
+        self._seed, self._row_order, self._batch_size = seed, row_order, batch_size
         self._sources = np.zeros(len(examples.rows), int) if examples.sources is None else examples.sources
         self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]
 
@@ -77,7 +77,11 @@ class Feed:
             order = np.repeat(order, np.bincount(rows, minlength=self.examples.rows[-1] + 1)[self.examples.rows])
         random.shuffle(order)
         parts = (order[self._sources[order] == source] for source in np.unique(self._sources))
-        packs = [part[members].tolist() for part in parts for members in pack(self.examples.lengths[part], self.shape)]
+        packs = [
+            part[members].tolist()
+            for part in parts
+            for members in pack(self.examples.lengths[part], self.shape, self._batch_size)
+        ]
         return [packs[index] for index in random.permutation(len(packs))]
 
     def _steps(self, epoch: int, packs: list[list[int]]) -> list[Step]:

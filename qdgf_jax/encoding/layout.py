@@ -132,7 +132,7 @@ class Layout:
         if not self.is_shared:
             steps = [(depth, 1, token) for depth, token in enumerate(answer)]
         else:
-            sets = dict(question.trie.forks) if question.trie else None
+            sets = question.trie.children if question.trie else None
             steps = [
                 (depth, self._choices[tokens], int(np.searchsorted(self.answer_tokens, token)))
                 for depth, token in enumerate(answer)

@@ -55,7 +55,7 @@ def restrict(dataset: Dataset, mixing: Mixing) -> Dataset:
 
     Rows are chosen before tasks are dropped, so runs that differ only in their tasks see the same main labels.
     """
-    tasks = _chosen_tasks(dataset.spec, mixing)
+    tasks = _chosen_tasks(dataset.spec, dataset.skipped, mixing)
     train = _keep_tasks(_slice_training(dataset, mixing), tasks)
     train = train.take(np.flatnonzero(_has_label(train, tasks)))
     tasks = _labelled_tasks(tasks, train)
@@ -100,12 +100,12 @@ def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
     return quotas
 
 
-def _chosen_tasks(spec: Spec, mixing: Mixing) -> dict[str, Task]:
+def _chosen_tasks(spec: Spec, skipped: Sequence[str], mixing: Mixing) -> dict[str, Task]:
     main = [task.name for task in spec.main_tasks]
     auxiliary = [name for name in spec.tasks if name not in main]
     _require_known("main_tasks", mixing.main_tasks or (), main, "main tasks")
-    _require_known("questions", mixing.questions or (), auxiliary, "auxiliary tasks")
-    _require_known("weights", mixing.weights, spec.tasks, "tasks")
+    _require_known("questions", mixing.questions or (), [*auxiliary, *skipped], "auxiliary tasks")
+    _require_known("weights", mixing.weights, [*spec.tasks, *skipped], "tasks")
     if mixing.main_tasks is not None and not mixing.main_tasks:
         raise UserError(f"Mixing.main_tasks is empty; name at least one of: {', '.join(main)}.")
     kept = {*(mixing.main_tasks or main), *(auxiliary if mixing.questions is None else mixing.questions)}

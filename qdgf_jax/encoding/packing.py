@@ -15,6 +15,7 @@ Shape = tuple[int, ...]  # a pack's length in each stream
 
 # Examples are fitted to each other within windows, which keeps the time linear and the batches random.
 _WINDOW = 1024
+_SMALL = 0.15  # of a pack
 # Per position: attention adds its length over this to a cost of one, and a decoder position costs this much more.
 _ATTENTION_SCALE, _LATER_STREAM_COST = 1500, 2.0
 
@@ -32,16 +33,20 @@ def stream_lengths(examples: Sequence[Example]) -> np.ndarray:
     return np.array([[len(stream[0]) for stream in example] for example in examples], np.int32)
 
 
-def pack(lengths: np.ndarray, shape: Shape) -> list[list[int]]:
-    """The examples of each pack, by first fit in decreasing order of size."""
+def pack(lengths: np.ndarray, shape: Shape, most_examples: int = _WINDOW) -> list[list[int]]:
+    """The examples of each pack, by first fit.
+
+    Large examples go first, in decreasing size. Small ones keep their order, so that a pack is not all of one length.
+    """
     packs: list[list[int]] = []
     for start in range(0, len(lengths), _WINDOW):
-        window = lengths[start : start + _WINDOW]
-        room = np.tile(np.array(shape)[:, None], len(window))
-        members: list[list[int]] = [[] for _ in window]
-        for index in np.argsort(-(window / shape).max(axis=1), kind="stable").tolist():
-            first = (room >= window[index, :, None]).all(axis=0).argmax()
-            room[:, first] -= window[index]
+        sizes = (lengths[start : start + _WINDOW] / shape).max(axis=1)
+        needs = np.column_stack([lengths[start : start + _WINDOW], np.ones(len(sizes), int)])
+        room = np.tile(np.array([*shape, most_examples])[:, None], len(sizes))
+        members: list[list[int]] = [[] for _ in sizes]
+        for index in np.argsort(-sizes * (sizes > _SMALL), kind="stable").tolist():
+            first = (room >= needs[index, :, None]).all(axis=0).argmax()
+            room[:, first] -= needs[index]
             members[first].append(start + index)
         packs += filter(None, members)
     return packs
@@ -89,15 +94,6 @@ def collate(packs: Sequence[Sequence[Example]], shape: Shape, like: Example) -> 
                     array[place] = field
         batch.append(Packed(type(model)(*arrays), segments))
     return tuple(batch)
-
-
-def unpack(array: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
-    """Each example's part of a [packs, length, ...] result, in the order in which they were collated."""
-    return [
-        array[row, start:stop]
-        for row, numbers in enumerate(segments)
-        for start, stop in itertools.pairwise([0, *np.bincount(numbers)[1:].cumsum()])
-    ]
 
 
 def prediction_batches(lengths: np.ndarray, limit: int, multiple: int = 1) -> tuple[Shape, list[list[list[int]]]]:

@@ -17,6 +17,11 @@ MOST_OPEN_ANSWERS = 200  # with more distinct answers, a text task is no classif
 
 Predictor = Callable[[Rows], Prediction]
 
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each character is a word. Indic vowel signs
+# belong to their words, although they are no letters to `\w`.
+_UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+_WORD = f"{_UNSPACED}|(?:(?!{_UNSPACED})[\\w\u0900-\u0963\u0966-\u0dff]){{2,}}"
+
 
 def baseline_predictions(spec: Spec, train: Rows, rows: Sequence[Rows]) -> list[dict[str, dict[str, Prediction]]]:
     """Fits on `train` once. For each of `rows`, the predictions by baseline and then by main task.
@@ -38,12 +43,20 @@ def baseline_predictions(spec: Spec, train: Rows, rows: Sequence[Rows]) -> list[
         if task in linear and features is not None and len(set(gold)) > 1:
             answer = _fit_linear(task, features[0][kept], gold)
             found["tfidf"] = [Prediction([] if unseen is None else answer(unseen)) for unseen in features[1:]]
-        elif task in linear:  # with nothing to learn from, a linear model is the constant one
+        elif task in linear and features is not None:  # with one label, a linear model is the constant one
             found["tfidf"] = found["majority"]
         for name, parts in found.items():
-            for by_baseline, prediction in zip(predictions, parts, strict=True):
-                by_baseline.setdefault(name, {})[task.name] = prediction
+            for by_baseline, part, prediction in zip(predictions, rows, parts, strict=True):
+                by_baseline.setdefault(name, {})[task.name] = _only_with_text(prediction, part)
     return predictions
+
+
+def _only_with_text(prediction: Prediction, rows: Rows) -> Prediction:
+    """The model leaves a row without text unanswered, so a baseline's lucky guess there must not count."""
+    has_text = np.array([any(fields) for fields in rows.texts], bool)
+    labels = [label if is_kept else None for label, is_kept in zip(prediction.labels, has_text, strict=True)]
+    shares = prediction.probabilities
+    return Prediction(labels, None if shares is None else np.where(has_text[:, None], shares, np.nan))
 
 
 def _outputs(task: Task, train: Rows) -> int:
@@ -107,7 +120,9 @@ def _tfidf_features(train: Rows, rows: Sequence[Rows], outputs: int) -> list[Any
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     most = MOST_COEFFICIENTS // max(outputs, 1)
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2, max_features=most)
+    vectorizer = TfidfVectorizer(
+        ngram_range=(1, 2), sublinear_tf=True, min_df=2, max_features=most, token_pattern=_WORD
+    )
     try:
         fitted = vectorizer.fit_transform(map(" ".join, train.texts))
     except ValueError:  # no word occurs in two rows

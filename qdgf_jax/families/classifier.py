@@ -50,6 +50,7 @@ class Learner(Protocol):
 
 class Classifier(Learner, Protocol):
     spec: Spec
+    max_length: int  # the setting, or the model's own limit where that is lower
 
     def memo(self) -> dict[str, Any]:
         """What was learnt from the training rows besides weights, as JSON. It rebuilds the classifier."""

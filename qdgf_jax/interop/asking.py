@@ -98,7 +98,9 @@ def _answer(network: T5, layout: Layout, params: Params, memory: Memory, line: A
         jax.nn.log_softmax(logits[:, node, np.searchsorted(columns, fork.children)])
         for node, fork in zip(marked, question.trie.forks, strict=True)
     ]
-    scores = jnp.matmul(jnp.concatenate(edges, axis=1), question.trie.turns, precision="highest")
+    turns = jnp.concatenate(edges, axis=1)[:, question.trie.turns]
+    owners = np.searchsorted(question.trie.starts, np.arange(turns.shape[1]), side="right") - 1
+    scores = jax.ops.segment_sum(turns.T, owners, len(question.options)).T
     options = jnp.array([[*tokens, *[END] * (length - len(tokens))] for tokens in question.options.values()])
     return Answer(options[scores.argmax(axis=1)], jnp.exp(scores))
 

@@ -21,7 +21,7 @@ class SharedFeatureConverter(seqio.FeatureConverter):
 
     TASK_FEATURES: ClassVar = {"inputs": _Feature(tf.int32), "targets": _Feature(tf.int32, rank=2)}
     MODEL_FEATURES: ClassVar = dict.fromkeys((_TEXT, *_TREE, *_SEGMENTS), _Feature(tf.int32))
-    PACKING_FEATURE_DTYPES: ClassVar = {}
+    PACKING_FEATURE_DTYPES: ClassVar[dict] = {}
 
     def _convert_features(self, ds: Any, task_feature_lengths: Mapping[str, int]) -> Any:
         lengths = self.get_model_feature_lengths(task_feature_lengths)

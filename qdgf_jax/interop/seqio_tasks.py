@@ -35,7 +35,8 @@ def _source(splits: Mapping[str, Rows]) -> Any:
     filled = {name: rows for name, rows in splits.items() if len(rows)}
 
     def read(split: str, shuffle_files: bool, seed: int | None = None) -> Any:
-        rows = filled[split]
+        if (rows := filled.get(split)) is None:
+            raise UserError(f"This task has no {split} rows. Its splits are: {', '.join(filled)}.")
         if shuffle_files:  # hosts take their shares of this order, so they must all draw the same one
             rows = rows.take(np.random.default_rng(seed or 0).permutation(len(rows)))
         width = max(map(len, rows.texts))
@@ -125,15 +126,22 @@ class SpecTasks:
     def _input_length(self, lengths: Lengths) -> int:
         return (lengths or {}).get("inputs") or self.max_length
 
-    def register(self) -> None:
-        """Replaces any tasks of the same names."""
-        rates = {}
+    def register(self, scored_split: str | None = None) -> None:
+        """Replaces any tasks of the same names.
+
+        T5X infers on every task of a mixture, so with `scored_split` it has only the main tasks with labels there.
+        """
+        names, rates = set(), {}
         for task in self.dataset.spec.tasks.values():
             name = f"{self.name}.{re.sub(r'[^0-9A-Za-z]', '_', task.name)}"
-            while name in rates:
+            while name in names:
                 name += "_"
+            names.add(name)
             self._add_question(name, task)
-            rates[name] = task.weight * len(labelled_rows(task, self.dataset.train))
+            if not scored_split or (task.role == "main" and len(labelled_rows(task, self._splits[scored_split]))):
+                rates[name] = task.weight * len(labelled_rows(task, self.dataset.train))
+        if not rates:
+            raise UserError(f"No main task has a label in the {scored_split} rows. Choose another split.")
         seqio.MixtureRegistry.remove(f"{self.name}_mixture")
         seqio.MixtureRegistry.add(f"{self.name}_mixture", list(rates.items()))
         self._add_shared()

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from qdgf_jax.models.products import matmul
+from qdgf_jax.training.settings import microbatch_tokens
 
 _SHARE_OF_PEAK = 0.4  # what a whole step reaches on CPU; accelerators are not measured
 _COPIES_OF_WEIGHTS = 5  # the loaded and the trained weights, two of gradients, and those of the optimiser and of saving
-_BYTES_PER_ACTIVATION, _MICROBATCH_TOKENS, _RUNTIME_BYTES = 100, 2048, 1e9
+_BYTES_PER_ACTIVATION, _RUNTIME_BYTES = 100, 1e9
 
 
 def product_speed(dtype: str) -> float:
@@ -41,5 +42,5 @@ def estimate(
     )
     seconds = operations / (_SHARE_OF_PEAK * devices * product_speed(dtype))
     weights = _COPIES_OF_WEIGHTS * (encoder + decoder) + 3 * config["vocab_size"] * width * (1 + bool(decoder))
-    activations = _BYTES_PER_ACTIVATION * _MICROBATCH_TOKENS * layers * width
+    activations = _BYTES_PER_ACTIVATION * microbatch_tokens(jax.default_backend()) * layers * width
     return seconds / 3600, (4 * weights + activations + _RUNTIME_BYTES) / 1e9

@@ -20,12 +20,11 @@ from qdgf_jax.training.checkpoints import Checkpoints, Progress
 from qdgf_jax.training.monitor import Monitor
 from qdgf_jax.training.objective import Objective
 from qdgf_jax.training.optimizer import Optimizer
-from qdgf_jax.training.settings import Training
+from qdgf_jax.training.settings import Training, microbatch_tokens
 from qdgf_jax.training.sharding import Placement, any_host, fetch
 from qdgf_jax.training.step import Controls, State, compile_step, initial_state
 
 _log = logging.getLogger(__name__)
-_MICROBATCH_TOKENS = {"cpu": 2048}
 _CURVE_POINTS, _MOST_STEPS_PER_POINT = 100, 50
 
 
@@ -63,7 +62,7 @@ class Job:
     def _usual_accumulation(self) -> int:
         """The fewest equal microbatches that keep a device's share of each small."""
         packs = -(-self.feed.packs_per_step // self.placement.data_size)
-        most = _MICROBATCH_TOKENS.get(jax.default_backend(), 8192) // self.feed.shape[0]
+        most = microbatch_tokens(jax.default_backend()) // self.feed.shape[0]
         return next(count for count in range(1, packs + 1) if packs % count == 0 and packs // count <= max(most, 1))
 
     def is_evaluated(self, done: int) -> bool:

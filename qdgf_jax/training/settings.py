@@ -6,6 +6,11 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, PositiveInt
 
 
+def microbatch_tokens(backend: str) -> int:
+    """A device's share of a microbatch, unless `Training.accumulation` is set."""
+    return 2048 if backend == "cpu" else 8192
+
+
 @dataclass(frozen=True)
 class Training:
     epochs: PositiveFloat = 3

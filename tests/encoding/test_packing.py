@@ -6,10 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qdgf_jax.encoding.feed import Examples, Feed
-from qdgf_jax.encoding.packing import collate, prediction_batches, stream_lengths, unpack
+from qdgf_jax.encoding.packing import collate, prediction_batches, stream_lengths
 from qdgf_jax.encoding.trees import Mark, Path, Text, grow
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 70), st.integers(1, 20)), min_size=1, max_size=60)
+
+
+def unpack(array, segments):
+    return [array[row][numbers == n] for row, numbers in enumerate(segments) for n in range(1, numbers.max() + 1)]
 
 
 def numbered(lengths):
@@ -53,6 +57,11 @@ def test_packs_are_nearly_full_and_steps_near_the_batch_size():
     feed = feed_of(1500)
     assert feed.examples.lengths[:, 0].sum() > 0.93 * len(feed.steps) * feed.packs_per_step * feed.shape[0]
     assert 6 < 1500 / len(feed.steps) < 10
+
+
+def test_one_long_text_does_not_swell_the_batches():
+    examples = Examples.fixed(numbered([(512, 3)] + [(5, 3)] * 999), range(1000))
+    assert len(Feed(examples, batch_size=16, max_length=512, seed=0, epochs=1).steps) >= 1000 / 16
 
 
 def test_the_seed_alone_decides_the_order():

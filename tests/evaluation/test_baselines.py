@@ -42,13 +42,17 @@ def test_the_linear_model_beats_the_constant_one(make, task, sweet, salty, const
     assert nothing["tfidf"]["y"].labels == []
 
 
-@pytest.mark.parametrize(
-    ("texts", "gold"), [(["one"], ["x"]), (["", "?", "one"], ["x", "x", "y"]), (TEXTS, ["x"] * 30)]
-)
-def test_with_nothing_to_learn_tfidf_is_the_majority(make, texts, gold):
+def test_with_one_label_tfidf_is_the_majority(make):
+    rows = make.rows(y=["x"] * 30, texts=TEXTS)
+    (found,) = baseline_predictions(make.spec(y={"options": ("x", "y")}), rows, [rows])
+    assert found["tfidf"]["y"].labels == ["x"] * 30
+
+
+@pytest.mark.parametrize(("texts", "gold"), [(["one"], ["x"]), (["!", "?", "one"], ["x", "x", "y"])])
+def test_without_a_repeated_word_the_majority_is_not_passed_off_as_tfidf(make, texts, gold):
     rows = make.rows(y=gold, texts=texts)
     (found,) = baseline_predictions(make.spec(y={"options": ("x", "y")}), rows, [rows])
-    assert found["tfidf"]["y"].labels == ["x"] * len(gold)
+    assert list(found) == ["majority"] and found["majority"]["y"].labels == ["x"] * len(gold)
 
 
 def test_words_get_their_commonest_tag(make):

@@ -37,7 +37,7 @@ class HeadsClassifier:
         self._is_new = isinstance(learnt, Rows)
         self.heads = plan_heads(spec, learnt) if isinstance(learnt, Rows) else described_heads(learnt, source.name)
         self.encoder = encoder = open_encoder(source, model.numerics)
-        max_length = min(model.max_length, encoder.max_length or model.max_length)
+        self.max_length = max_length = min(model.max_length, encoder.max_length or model.max_length)
         if self._is_new and max_length < model.max_length:
             _log.warning("%s reads at most %d tokens, so that is the length limit.", source.name, max_length)
         self.reader = Reader(spec, encoder.tokenizer, max_length, encoder.types)

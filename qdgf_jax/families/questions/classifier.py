@@ -57,7 +57,7 @@ class QuestionsClassifier(TextToText):
     ) -> None:
         """`learnt` is the training rows, or the memo of a classifier that was made from them."""
         super().__init__(source, model)
-        self.spec = spec
+        self.spec, self.max_length = spec, model.max_length
         if isinstance(learnt, Rows):
             self._open = {
                 name: open_vocabulary([str(x) for x in learnt.labels[name] if x is not None], self.tokenizer, settings)

@@ -77,7 +77,8 @@ def _prepared() -> _Prepared:
             dataset, manifest = plan_run(open_dataset(origin.spec), settings)
         else:
             dataset = restrict(open_dataset(origin.spec), settings.mixing)
-        tasks = register_dataset(origin, dataset, settings.changed({"Model.name": source.name}), memo)
+        split = job.macros.SPLIT if trained and job.layout == "paper" else None
+        tasks = register_dataset(origin, dataset, settings.changed({"Model.name": source.name}), memo, split)
         registered(job.task)
         targets = targets or tasks.targets_length(job.task, settings.model.max_length)
         if job.layout:

@@ -96,6 +96,8 @@ def adafactor(settings: Optimizer) -> Adafactor:
             rate = hyper_params.learning_rate * (settings.embedding_rate if is_table else 1.0)
             # T5X shrinks a weight by the decay itself, so it is scaled by the rate here.
             decay = rate * settings.weight_decay if param.ndim > 1 and not is_table else None
+            if decay is not None and settings.scale_by_parameter:
+                decay *= jnp.maximum(jnp.sqrt(jnp.mean(param**2)), hyper_params.epsilon2)
             own = hyper_params.replace(learning_rate=rate, weight_decay_rate=decay)
             return super().apply_param_gradient(step, own, param, state, grad, path)
 

@@ -41,6 +41,12 @@ def _zarr(checkpoint: Path, name: str) -> dict[str, Any]:
     return {"driver": "zarr", "kvstore": {"driver": "file", "path": str(checkpoint.absolute() / name)}}
 
 
+def _orbax_folder(checkpoint: Path) -> Any:
+    from etils import epath
+
+    return epath.Path(checkpoint.absolute() / _ORBAX_STATE)
+
+
 def stored_parameters(checkpoint: Path) -> dict[str, Any]:
     """The parameters as things with a shape; large ones are not read yet."""
     from flax.serialization import msgpack_restore
@@ -49,8 +55,8 @@ def stored_parameters(checkpoint: Path) -> dict[str, Any]:
     if not (checkpoint / _INDEX).is_file():
         import orbax.checkpoint as ocp
 
-        described = ocp.PyTreeCheckpointer().metadata((checkpoint / _ORBAX_STATE).absolute())
-        return flatten_dict(described.item_metadata.tree["target"], sep="/")
+        described = ocp.PyTreeCheckpointHandler().metadata(_orbax_folder(checkpoint))
+        return flatten_dict(described.tree["target"], sep="/")
 
     import tensorstore
 
@@ -73,9 +79,8 @@ def _read_orbax(checkpoint: Path, names: Mapping[str, Any]) -> dict[str, Any]:
 
     on_host = tree(ocp.RestoreArgs(restore_type=np.ndarray))
     wanted = ocp.args.PyTreeRestore(tree(0), restore_args=on_host, partial_restore=True)
-    return flatten_dict(
-        ocp.PyTreeCheckpointer().restore((checkpoint / _ORBAX_STATE).absolute(), wanted)["target"], sep="/"
-    )
+    restored = ocp.PyTreeCheckpointHandler().restore(_orbax_folder(checkpoint), args=wanted)
+    return flatten_dict(restored["target"], sep="/")
 
 
 def read_checkpoint(checkpoint: Path) -> dict[str, np.ndarray]:

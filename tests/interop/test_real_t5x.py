@@ -48,7 +48,8 @@ def macros(demo_spec):
         "EVAL_STEPS": 1,
         "DROPOUT_RATE": 0.0,
         "Model__dtype": "float32",
-        "Optimizer__learning_rate": 0.02,
+        "Optimizer__learning_rate": 4e-3,
+        "Optimizer__embedding_rate": 20,
     }
 
 

@@ -121,6 +121,7 @@ def _verdict(split_name: str, scores: Scores, comparison: Comparison | None) -> 
     if comparison.overall.verdict != "worse":  # a good mean must not hide a loss
         tasks = [name for name, task in comparison.tasks.items() if task.overall.verdict == "worse"]
         languages = [language for language, found in comparison.languages.items() if found.verdict == "worse"]
-        losses = [f"{word} {', '.join(names)}" for word, names in (("on", tasks), ("in", languages)) if names]
+        places = (("on the task", tasks), ("in the language", languages))
+        losses = [f"{words}{'s' * (len(names) > 1)} {', '.join(names)}" for words, names in places if names]
         verdict += f" The model is worse {' and '.join(losses)}." if losses else ""
     return verdict

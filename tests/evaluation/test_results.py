@@ -27,7 +27,7 @@ def test_the_verdict_names_a_loss_that_the_mean_hides(make):
     rows = make.rows(y=["a"] * 240, languages=["en"] * 200 + ["sv"] * 40)
     ours, theirs = answers([1] * 200 + [0] * 40), answers([0] * 200 + [1] * 40)
     spec = make.spec(y=TASK)
-    assert assess(spec, "dev", rows, ours, {"tfidf": theirs}).verdict.endswith("The model is worse in sv.")
+    assert assess(spec, "dev", rows, ours, {"tfidf": theirs}).verdict.endswith("The model is worse in the language sv.")
     assert assess(spec, "dev", rows, theirs, {"tfidf": ours}).verdict.startswith("The model is worse than TF-IDF")
 
 

@@ -227,7 +227,9 @@ def _conclude(
         "Rows": ", ".join(f"{len(rows):,} {name}" for name, rows in dataset.splits.items()),
         "Side questions": ", ".join(name for name, task in spec.tasks.items() if task.role != "main") or "none",
     }
-    run.write(REPORT, render_report(spec=spec, results=list(results.values()), history=progress.history, facts=facts))
+    run.write(
+        REPORT, render_report(spec=spec, results=[*reversed(results.values())], history=progress.history, facts=facts)
+    )
     if witness:
         witness({name: calibration.apply(spec, answers) for name, answers in raw.items()}, progress, facts)
     run.write(RESULTS, {name: result.model_dump(mode="json") for name, result in results.items()})

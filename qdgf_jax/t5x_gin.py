@@ -126,7 +126,8 @@ def adafactor() -> Any:
 def learning_rate(step: jax.Array) -> jax.Array:
     settings = _prepared().job.settings
     total = settings.training.steps or 1
-    return jax.numpy.asarray([settings.optimizer.rate(index, total) for index in range(total)], "float32")[step]
+    rates = jax.numpy.asarray([settings.optimizer.rate(index, total) for index in range(total)], "float32")
+    return rates[step.astype("int32")]  # T5X restores a resumed run's step as a float
 
 
 @cache

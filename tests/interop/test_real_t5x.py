@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -76,6 +77,15 @@ def test_losses_fall_and_steps_count_from_the_starting_checkpoint(pretrained, tu
         losses = scalars(run / "train", "loss")
         assert max(losses) == steps and losses[steps] < 0.95 * losses[20]
     assert (tuned / "checkpoint_120" / "state").is_dir()
+
+
+def test_a_stopped_run_resumes_and_ends_at_the_same_step(macros, tiny_t5, tmp_path):
+    more = {"TRAIN_STEPS": 4, "EVAL_PERIOD": 2, "MODEL_DIR": tmp_path / "run", "INITIAL_CHECKPOINT_PATH": tiny_t5}
+    t5x("train", "pretrain.gin", **macros, **more)
+    shutil.rmtree(tmp_path / "run" / "checkpoint_4")
+    shutil.rmtree(tmp_path / "run" / "initial")
+    t5x("train", "pretrain.gin", **macros, **more)
+    assert {path.name for path in (tmp_path / "run").glob("checkpoint_*")} == {f"checkpoint_{n}" for n in (0, 2, 4)}
 
 
 def test_qdgf_scores_and_predicts_as_t5x_does(tuned, tmp_path):

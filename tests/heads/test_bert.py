@@ -10,7 +10,7 @@ from flax.serialization import msgpack_serialize
 from flax.traverse_util import unflatten_dict
 
 from qdgf_jax.encoding.head_examples import Sentence
-from qdgf_jax.encoding.packing import collate, unpack
+from qdgf_jax.encoding.packing import collate
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.heads.encoders import encode, open_encoder
 from qdgf_jax.models.axes import logical_axes
@@ -20,6 +20,10 @@ from qdgf_jax.models.bert_weights import load_bert, to_hub_tensors
 from qdgf_jax.models.layers import Numerics
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.models.tensor_files import read_safetensors, write_safetensors
+
+
+def unpack(states, segments):
+    return [states[row][numbers == n] for row, numbers in enumerate(segments) for n in range(1, numbers.max() + 1)]
 
 
 @pytest.mark.parametrize("model_type", ["bert", "xlm-roberta"])

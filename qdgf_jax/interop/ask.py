@@ -6,6 +6,7 @@ python ask.py "A title" "The instructions"
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from sentencepiece import SentencePieceProcessor
@@ -15,7 +16,7 @@ FOLDER, START, END = Path(__file__).parent, 0, 1
 PROMPTS = json.loads((FOLDER / "prompts.json").read_bytes())
 model = AutoModelForSeq2SeqLM.from_pretrained(FOLDER)
 if (FOLDER / "spiece.model").exists():
-    tokenizer = SentencePieceProcessor(model_file=str(FOLDER / "spiece.model"))
+    tokenizer: Any = SentencePieceProcessor(model_file=str(FOLDER / "spiece.model"))
 else:
     tokenizer = AutoTokenizer.from_pretrained(FOLDER, add_eos_token=False)
 
@@ -40,7 +41,7 @@ def option_probabilities(memory: tuple, said: list[int], options: dict[str, list
     """At each token, the softmax is over those tokens only that go on to some option."""
     if len(options) == 1:
         return dict.fromkeys(options, 1.0)
-    found = {}
+    found: dict[str, float] = {}
     for token, share in next_token(memory, said, list({tokens[0] for tokens in options.values()})).items():
         rests = {label: tokens[1:] for label, tokens in options.items() if tokens[0] == token}
         found |= {label: share * p for label, p in option_probabilities(memory, [*said, token], rests).items()}
@@ -63,7 +64,8 @@ def ask(fields: list[str]) -> dict:
                     answers[name] = max(options, key=shares.__getitem__)
                     said += options[answers[name]]
                     continue
-                answer, allowed = [], question["allowed"] or list(range(model.config.vocab_size))
+                answer: list[int] = []
+                allowed = question["allowed"] or list(range(model.config.vocab_size))
                 while len(answer) < question["longest"] - 1:
                     following = next_token(memory, said + answer, allowed)
                     if (token := max(following, key=following.__getitem__)) == END:

@@ -200,7 +200,7 @@ class SpecTasks:
             def encode(fields: tuple[str, ...], labels: dict) -> tuple:
                 inputs = layout.text(next(tokenize_fields(layout.tokenizer, [fields])), [(question,)]).tokens
                 targets = np.array(_answer_tokens(layout, question, labels[task.name]), np.int32)
-                return inputs, targets, decode(inputs), decode(targets)
+                return inputs, targets, decode(inputs), decode(targets.tolist())
 
             return _tokenized(dataset, encode, [None])
 

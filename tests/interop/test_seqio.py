@@ -175,6 +175,7 @@ def test_epochs_of_a_users_mixture_follow_its_rates(users_mixture):
 
 def test_the_built_in_trainer_learns_a_users_mixture(users_mixture, qdgf, tiny_t5, tmp_path):
     options = "--model", tiny_t5, "--max-length", 16, "--epochs", 5, "--gin.Optimizer.learning_rate=0.02"
+    options += "--gin.Model.dtype=float32", "--gin.Model.dropout=0.0", "--gin.Training.evaluate_every=100"
     assert qdgf("train", "own", "--seqio", "seqio", "--out", tmp_path / "run", *options)[0] == 0
     losses = json.loads((tmp_path / "run" / "results.json").read_text())
     assert losses["held_out_loss"] < losses["held_out_loss_before"] / 4

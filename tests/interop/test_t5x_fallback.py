@@ -30,6 +30,8 @@ def macros(demo_spec, tiny_t5, tmp_path):
         f"--gin.MODEL_DIR={tmp_path / 'run'}",
         "--gin.TASK_FEATURE_LENGTHS={'inputs': 64}",
         "--gin.TRAIN_STEPS=3",
+        "--gin.Model.dtype=float32",
+        "--gin.DROPOUT_RATE=0.0",
     ]
 
 
@@ -38,8 +40,9 @@ def test_it_pretrains_and_then_fine_tunes_with_the_standard_macros(t5x, macros, 
     assert t5x("train", "--gin_file=gin/t5x/pretrain.gin", *macros, f"--gin.MODEL_DIR={first}")[0] == 0
     (tmp_path / "mine.gin").write_text(
         "include 'gin/t5x/mt5_small.gin'\ninclude 'gin/t5x/finetune.gin'\nLR = 0.01\nOptimizer.learning_rate = %LR\n"
-        "BATCH_SIZE = 8\nDROPOUT_RATE = 0.0\nRANDOM_SEED = 5\nEVAL_PERIOD = 4\nTRAIN_STEPS_RELATIVE = 2\n"
+        "BATCH_SIZE = 8\nRANDOM_SEED = 5\nEVAL_PERIOD = 4\nTRAIN_STEPS_RELATIVE = 2\n"
         "MIXTURE_OR_TASK_NAME = 'qdgf_mixture'\ntrainer.Trainer.num_microbatches = 2\nMixing.evaluation_rows = 4\n"
+        "Mixing.main_tasks = ['meat']\nMixing.questions = []\nTraining.score_test = False\n"
     )
     status, messages = t5x(
         "train", f"--gin_file={tmp_path}/mine.gin", *macros, f"--gin.INITIAL_CHECKPOINT_PATH={first}"

@@ -1,7 +1,7 @@
 # Python 3.12 gets a newer and faster JAX, so it is preferred where it runs.
 PYTHON ?= $(shell python3.12 -c '' 2>/dev/null && echo python3.12 || echo python3)
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: install demo test lint
 install: .venv/installed

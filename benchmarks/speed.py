@@ -121,7 +121,7 @@ def main(
     for name, found in passes.items():
         reference = SIDES[name].reference
         ratios = [a / b for a, b in zip(seconds[name], seconds.get(reference, []), strict=False) if name != reference]
-        extra = max(0.0, found[0]["seconds"] - statistics.median(seconds[name]))
+        extra = max(0.0, found[0]["seconds"] - statistics.median(seconds[name])) * found[0]["share"]
         speed = _spread([count / value for value in seconds[name]])
         print(f"| {SIDES[name].title} | {speed} | {_spread(ratios)} | {extra:.0f} s | {found[-1]['peak_gb']:.1f} GB |")
 

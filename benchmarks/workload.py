@@ -48,7 +48,8 @@ def serve(sides: dict[str, Callable[[Workload], Callable[[], object]]]) -> None:
     one_pass = sides[name](Workload.read(path))
     for _ in sys.stdin:
         started = time.perf_counter()
-        share = one_pass()
-        seconds = (time.perf_counter() - started) / (share if isinstance(share, float) else 1)
+        result = one_pass()
+        share = result if isinstance(result, float) else 1.0
+        seconds = (time.perf_counter() - started) / share
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(json.dumps({"seconds": seconds, "peak_gb": peak}), flush=True)
+        print(json.dumps({"seconds": seconds, "share": share, "peak_gb": peak}), flush=True)

@@ -135,7 +135,8 @@ def _tuning_rows(dataset: Dataset, settings: Settings) -> Rows:
 
 
 def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
-    return jobs.make_feed(classifier.examples(train), settings, partial(epoch_order, train, settings.mixing))
+    order = partial(epoch_order, train, [task.name for task in classifier.spec.main_tasks], settings.mixing)
+    return jobs.make_feed(classifier.examples(train), settings, order)
 
 
 def fit_classifier(

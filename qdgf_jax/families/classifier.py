@@ -11,7 +11,7 @@ from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec
 from qdgf_jax.encoding.feed import Examples
 from qdgf_jax.encoding.packing import Batch, Example, Shape, collate
-from qdgf_jax.models.layers import Numerics, Params
+from qdgf_jax.models.layers import Numerics, Params, faster_dtype
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.training.objective import Objective
 from qdgf_jax.training.sharding import Placement
@@ -22,13 +22,14 @@ class Model:
     name: str = "google/mt5-base"  # on the hub, a folder or a run
     family: Literal["questions", "heads"] | None = None  # by default questions for T5 and mT5, else heads
     max_length: Annotated[int, Field(ge=8, le=8192)] = 512  # tokens that the encoder reads
-    dtype: Literal["bfloat16", "float32"] = "bfloat16"  # of the products' operands; weights stay float32
+    # Of the products' operands; weights stay float32. By default, the faster one on the device.
+    dtype: Literal["bfloat16", "float32"] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     rematerialise: bool = False  # recompute each layer in the backward pass, to save memory
 
     @property
     def numerics(self) -> Numerics:
-        return Numerics(self.dtype, self.dropout, self.rematerialise)
+        return Numerics(self.dtype or faster_dtype(), self.dropout, self.rematerialise)
 
 
 class Learner(Protocol):

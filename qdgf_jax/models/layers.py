@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
+from numpy._core._multiarray_umath import __cpu_features__
 
 Params = dict[str, Any]  # arrays by their path, such as "encoder/layers_0/attention/query/kernel"
 
@@ -22,6 +23,16 @@ class Numerics:
     dtype: Literal["bfloat16", "float32"] = "float32"
     dropout: float = 0.0
     rematerialise: bool = False
+
+
+def faster_dtype() -> Literal["bfloat16", "float32"]:
+    """Without bfloat16 instructions, rounding the operands only adds work."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        has_bfloat16 = __cpu_features__.get("AVX512BF16") or __cpu_features__.get("AVX512_SPR")
+    else:  # NVIDIA's cards have them from 8.0 on; AMD's give a name here, and TPUs nothing
+        has_bfloat16 = not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
+    return "bfloat16" if has_bfloat16 else "float32"
 
 
 class Weight(nn.Module):

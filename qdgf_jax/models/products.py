@@ -22,7 +22,7 @@ def _row_major(x: Array) -> Array:
 
 
 def _product(equation: str, a: Array, b: Array) -> Array:
-    if a.ndim > 2:
+    if a.ndim > 2 and a.dtype != jnp.float32:
         a, b = _row_major(a), _row_major(b)
     # Accelerators round float32 operands unless told not to.
     precision = "highest" if a.dtype == jnp.float32 else None

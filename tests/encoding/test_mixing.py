@@ -11,6 +11,7 @@ from qdgf_jax.encoding.mixing import Mixing, epoch_order, restrict
 from qdgf_jax.errors import UserError
 
 SIZES = {"en": 81, "de": 36, "sv": 9}
+MAIN = ["topic", "tone"]
 ROLES = {"topic": "main", "tone": "main", "source": "auxiliary", "dialect": "auxiliary"}
 
 
@@ -130,7 +131,7 @@ def test_mistakes_are_named(settings, message):
 
 
 def test_an_epoch_is_a_permutation_by_default():
-    first, again, other = (epoch_order(DATASET.train, Mixing(), np.random.default_rng(s)).tolist() for s in (0, 0, 1))
+    first, again, other = (epoch_order(DATASET.train, MAIN, Mixing(), np.random.default_rng(s)).tolist() for s in (0, 0, 1))
     assert sorted(first) == list(range(126))
     assert first == again != other
 
@@ -139,7 +140,7 @@ def test_an_epoch_is_a_permutation_by_default():
     ("temperature", "expected"), [(2, {"en": 63, "de": 42, "sv": 21}), (np.inf, {"en": 42, "de": 42, "sv": 42})]
 )
 def test_temperature_repeats_small_languages_evenly(temperature, expected):
-    order = epoch_order(DATASET.train, Mixing(language_temperature=temperature), np.random.default_rng(0))
+    order = epoch_order(DATASET.train, MAIN, Mixing(language_temperature=temperature), np.random.default_rng(0))
     languages = np.array(DATASET.train.languages)
     assert Counter(languages[order]) == expected
     assert len(set(languages[order[:20]])) == 3
@@ -149,12 +150,20 @@ def test_temperature_repeats_small_languages_evenly(temperature, expected):
 
 def test_subsampled_rows_change_between_epochs():
     rng = np.random.default_rng(0)
-    seen = [epoch_order(DATASET.train, Mixing(language_temperature=2), rng) for _ in range(8)]
+    seen = [epoch_order(DATASET.train, MAIN, Mixing(language_temperature=2), rng) for _ in range(8)]
     assert len(set(seen[0])) < len(set(np.concatenate(seen))) == 126
 
 
 def test_smoothing_follows_the_root_of_a_data_sets_size():
     rows = replace(make_rows({"en": 103}), datasets=["large"] * 99 + ["small"] * 4)
-    order = epoch_order(rows, Mixing(dataset_smoothing=0.5), np.random.default_rng(0))
+    order = epoch_order(rows, MAIN, Mixing(dataset_smoothing=0.5), np.random.default_rng(0))
     small = round(103 * 4**0.5 / (4**0.5 + 99**0.5))
     assert Counter(rows.take(order).datasets) == {"large": 103 - small, "small": small}
+
+
+@pytest.mark.parametrize(("labelled", "temperature", "expected"), [(100, 1, 100), (100, 2, 250), (900, 2, 900)])
+def test_scarce_main_labels_come_up_more_often_and_plentiful_ones_do_not(labelled, temperature, expected):
+    labels = {"topic": ["a" if i < labelled else None for i in range(1000)], "source": ["a"] * 1000}
+    rows = Rows([("text",)] * 1000, ["en"] * 1000, [None] * 1000, labels)
+    order = epoch_order(rows, ["topic"], Mixing(main_temperature=temperature), np.random.default_rng(0))
+    assert len(order) == 1000 and (order < labelled).sum() == expected  # 10 to 30 are the roots of 100 and 900

@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+from qdgf_jax.buckets import fetched, publish
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.heads.stored import has_heads
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
@@ -20,7 +21,7 @@ _T5_WRITERS = {"hf": exports.export_t5_for_transformers, "t5x": exports.export_t
 
 def export(run: str | Path, out: str | Path, format: Format = "hf") -> Path:
     """Writes the new folder `out`, whole or not at all. `run` may also be anything that `--model` takes."""
-    out = Path(out)
+    out = fetched(out)
     if format not in _T5_WRITERS:
         raise UserError(f"The format is hf or t5x, not {format!r}.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -32,11 +33,12 @@ def export(run: str | Path, out: str | Path, format: Format = "hf") -> Path:
             Path(partial, "export").replace(out)
     except OSError as error:
         raise UserError(f"{out} could not be written: {error.strerror or error}.") from error
+    publish(out)
     return out
 
 
 def _write(name: str, out: Path, format: Format) -> None:
-    run = open_run(Path(name))
+    run = open_run(name)
     if not run.has(MANIFEST):
         _write_model(ModelSource(name), out, format)
     elif run.manifest().get("kind") != "classifier":

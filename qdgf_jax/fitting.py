@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qdgf_jax import jobs
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.checks import check_dataset
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import suggestion
@@ -24,7 +25,7 @@ from qdgf_jax.evaluation.results import assess
 from qdgf_jax.evaluation.scores import score
 from qdgf_jax.families.classifier import Classifier, predict_rows
 from qdgf_jax.models.layers import Params
-from qdgf_jax.models.source import ModelSource
+from qdgf_jax.models.source import TRAINING_FOLDERS, ModelSource
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.reports.html import render_report
 from qdgf_jax.reports.tokens import token_figures
@@ -62,7 +63,7 @@ def train(
     dataset = open_dataset(spec)
     for warning in check_dataset(dataset).warnings:
         _log.warning("%s", warning)
-    return train_on(dataset, resolve_settings(given), Path(out))
+    return train_on(dataset, resolve_settings(given), fetched(out))
 
 
 def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | None = None) -> TrainedModel:
@@ -94,6 +95,7 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
             progresses.append(progress)
             dev_answers |= answers
         all_hosts_arrive()
+        fetched(out, skip=TRAINING_FOLDERS)  # the writer's weights, where the hosts share only a bucket
         model = TrainedModel(run, placement)
         _conclude(model, dataset, dev_answers, _in_sequence(progresses), witness)
     return model

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.dataset import Dataset, stream_inputs
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -143,5 +144,5 @@ def train_on_task(
     read = (train.get(index, 0) for index in range(len(train.rows)))
     rows = {"train": fingerprint((text.tokens.tobytes(), tree.targets.tobytes()) for text, tree in read)}
     return fit_text_to_text(
-        learner, train, validation_examples(provider, lengths), settings, Path(out), rows, row_order
+        learner, train, validation_examples(provider, lengths), settings, fetched(out), rows, row_order
     )

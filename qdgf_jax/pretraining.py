@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from qdgf_jax import jobs
+from qdgf_jax.buckets import fetched, local_path
 from qdgf_jax.data.extraction import cells_of, readable_text
 from qdgf_jax.data.tables import read_table
 from qdgf_jax.encoding.feed import Examples
@@ -45,10 +46,10 @@ def pretrain(
 ) -> Path:
     """Trains on the `text` columns of a table, or of saved recipe pages. The result is a `model` for `train`."""
     given = user_bindings(gin_files, bindings, model=model, epochs=epochs, max_length=max_length, seed=seed)
-    path, columns = Path(data_dir or "", data), [text] if isinstance(text, str) else text
+    path, columns = fetched(local_path(data_dir or "") / local_path(data)), [text] if isinstance(text, str) else text
     table = read_pages(path) if is_pages(path) else read_table(path, encoding, optional=columns)
     cells = zip(*(cells_of(table, column, "--text") for column in columns), strict=True)
-    return pretrain_on([tuple(map(readable_text, row)) for row in cells], resolve_settings(given), Path(out))
+    return pretrain_on([tuple(map(readable_text, row)) for row in cells], resolve_settings(given), fetched(out))
 
 
 def pretrain_on(texts: Sequence[tuple[str, ...]], settings: Settings, out: Path) -> Path:

@@ -46,6 +46,8 @@ def _estimate(classifier: Classifier, dataset: Dataset, settings: Settings) -> s
     passes = settings.training.epochs * len(dataset.train) / len(sample)
     if settings.training.steps:
         passes = settings.training.steps * settings.training.batch_size / len(lengths)
-    hours, gigabytes = estimate(classifier.model_config(), lengths, passes, settings.model.numerics.dtype, placement.mesh.size)
+    hours, gigabytes = estimate(
+        classifier.model_config(), lengths, passes, settings.model.numerics.dtype, placement.mesh.size
+    )
     time = f"{hours:.1f} hours" if hours > 1.5 else f"{max(1, round(60 * hours))} min"
     return f"A rough estimate for training on this machine: {time}, and {gigabytes:.0f} GB of memory."

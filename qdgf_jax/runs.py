@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.buckets import LOCK, publish
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
 from qdgf_jax.errors import ModelUnavailable, UserError
@@ -24,7 +24,6 @@ MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
     "results.json",
     "report.html",
 )
-_LOCK = ".lock"
 
 # These change a result only through rounding and dropout's masks, so a run may resume with other values.
 _FREE_SETTINGS = ("Mesh.", "Training.accumulation", "Training.checkpoint_seconds", "Model.rematerialise")
@@ -55,6 +54,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+    publish(path)
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,6 @@ class RunFolder:
 
     def require_free_for(self, manifest: Mapping[str, Any]) -> None:
         """The folder must be new, empty, or hold this very run."""
-        if re.fullmatch(r"\w\w+:", next(iter(self.path.parts), "")):  # it would become a local folder named "gs:"
-            raise UserError("--out is a URL, and a run needs a folder. Mount the bucket, and give a path inside it.")
         if self.has(MANIFEST):
             if differences := _differences(self.manifest(), {"format": FORMAT, **manifest}):
                 more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
@@ -129,7 +127,7 @@ class RunFolder:
         from filelock import FileLock, Timeout
 
         self.require_free_for(manifest)
-        lock = FileLock(self.path / _LOCK)
+        lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
@@ -143,6 +141,7 @@ class RunFolder:
             self.require_free_for(manifest)  # another run may have come and gone before the lock was ours
             self.write(MANIFEST, {"format": FORMAT, **manifest})
             yield
+            publish(self.path)
         finally:
             lock.release()
 

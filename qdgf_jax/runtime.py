@@ -5,10 +5,11 @@ import os
 import platform
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import jax
 import numpy as np
+
+from qdgf_jax.buckets import cache_folder
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
@@ -29,8 +30,7 @@ def keep_freed_memory() -> None:
 @cache
 def start() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "qdgf" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # A CPU step then runs on the calling thread, whose heap is the one that keeps its memory.
     jax.config.update("jax_cpu_enable_async_dispatch", False)

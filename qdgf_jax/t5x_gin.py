@@ -8,6 +8,7 @@ import gin
 import jax
 
 from qdgf_jax import jobs, runtime
+from qdgf_jax.buckets import fetched, publish, with_urls
 from qdgf_jax.encoding.layout import Layout
 from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
@@ -96,8 +97,8 @@ def _prepared() -> _Prepared:
 
 
 def folder() -> str:
-    """Orbax needs an absolute path."""
-    return str(_prepared().job.folder.absolute())
+    """Orbax needs an absolute path. T5X writes to a bucket by itself."""
+    return with_urls(_prepared().job.folder.absolute())
 
 
 def task_name() -> str:
@@ -144,5 +145,6 @@ def checkpoint() -> str:
     is_resuming = prepared.job.macros.MODEL_DIR and find_checkpoint(prepared.job.folder)
     if is_writer() and not is_resuming:
         write_checkpoint(load_t5(prepared.source), initial)
+        publish(initial)
     all_hosts_arrive()
-    return str(initial / "checkpoint_0")
+    return str(fetched(initial) / "checkpoint_0")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.errors import UserError
 from qdgf_jax.mixtures import ORIGINS, Origin, import_tasks
@@ -66,7 +67,7 @@ class Macros:
     def path(self, name: str) -> Path:
         if (value := getattr(self, name)) is None:
             raise UserError(f"{name} is not set. Add --gin.{name}=FOLDER.")
-        return Path(value).expanduser()
+        return fetched(value)
 
     def length(self, feature: Literal["inputs", "targets"]) -> int | None:
         return (self.TASK_FEATURE_LENGTHS or {}).get(feature)

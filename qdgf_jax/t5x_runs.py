@@ -20,7 +20,8 @@ class T5XRun(RunFolder):
         return ModelSource(str(self.checkpoint))
 
 
-def open_run(path: Path) -> RunFolder:
-    """Any run. For one of T5X's, `path` is its folder, which stands for the latest checkpoint, or a checkpoint."""
+def open_run(location: str | Path) -> RunFolder:
+    """Any run. For one of T5X's, give a checkpoint, or its folder, which stands for the latest checkpoint."""
+    path = ModelSource(str(location)).path
     checkpoint = find_checkpoint(path)
     return RunFolder(path) if checkpoint is None else T5XRun(checkpoint.absolute().parent, checkpoint)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from qdgf_jax import runtime
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs, to_rows
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec
@@ -103,8 +104,8 @@ class TrainedModel:
 
     def predict_file(self, path: str | Path, out: str | Path | None = None, encoding: str | None = None) -> None:
         """Streams a table, or saved recipe pages, to `out` or to standard output."""
-        chunks = ((table, self.answers(rows)) for table, rows in self._inputs(Path(path), encoding))
-        write_predictions(chunks, self.spec, None if out is None else Path(out))
+        chunks = ((table, self.answers(rows)) for table, rows in self._inputs(fetched(path), encoding))
+        write_predictions(chunks, self.spec, out)
 
     def _inputs(self, path: Path, encoding: str | None) -> Iterator[tuple[pa.Table, Rows]]:
         if not is_pages(path):
@@ -175,4 +176,4 @@ class TrainedModel:
 
 def load(run: str | Path) -> TrainedModel:
     """Opens the folder that `train` wrote. Predicting needs neither the data nor a network."""
-    return TrainedModel(open_run(Path(run)))
+    return TrainedModel(open_run(run))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from qdgf_jax.buckets import fetched, publish, with_urls
 from qdgf_jax.cli.options import column_names
 
 
@@ -20,7 +21,7 @@ def init(
     from qdgf_jax.data.propose import propose_spec
     from qdgf_jax.errors import UserError
 
-    if out.exists():
+    if (out := fetched(out)).exists():
         raise UserError(f"{out} already exists. Remove it, or name another file with --out.")
     spec = propose_spec(data, column_names(text), column_names(main), out, encoding=encoding, sheet=sheet)
     try:
@@ -28,4 +29,5 @@ def init(
         out.write_text(spec, encoding="utf-8")
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}.") from None
-    typer.echo(f"Wrote {out}. Read it, then run `qdgf check` on it.", err=True)
+    publish(out)
+    typer.echo(f"Wrote {with_urls(out)}. Read it, then run `qdgf check` on it.", err=True)

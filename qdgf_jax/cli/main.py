@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from qdgf_jax.buckets import with_urls
 from qdgf_jax.cli.check import check
 from qdgf_jax.cli.evaluate import evaluate
 from qdgf_jax.cli.export import export
@@ -34,7 +35,8 @@ class _Notices(logging.Handler):
     """Looks up standard error at each message, because the progress bar redirects it to stay below them."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(label + with_urls(record.getMessage()), file=sys.stderr)
 
 
 def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
@@ -47,7 +49,7 @@ def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
     try:
         application(list(with_gin_bindings(sys.argv[1:] if arguments is None else arguments)))
     except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {with_urls(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:
         logger.removeHandler(handler)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.cli import options
 
 
@@ -28,4 +29,4 @@ def pretrain(
 
     given = user_bindings(gin_files or (), bindings or (), model=model, epochs=epochs, max_length=max_length, seed=seed)
     pretraining.pretrain(data, options.column_names(text), out, data_dir=data_dir, encoding=encoding, bindings=given)
-    print(f"Report: {out / REPORT}")
+    print(f"Report: {local_path(out) / REPORT}")

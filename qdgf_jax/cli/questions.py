@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.cli import options
 from qdgf_jax.errors import UserError
 
@@ -63,4 +64,4 @@ def _select(spec: Path, out: Path, minutes: float, data_dir: Path | None, given:
     for sentence in (block for block in blocks if isinstance(block, str)):
         console.print(terminal_text(sentence))
     console.print(terminal_text(str(verdict), "bold"))
-    print(f"Report: {out / REPORT}")
+    print(f"Report: {local_path(out) / REPORT}")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.cli import options
 
 
@@ -35,4 +36,4 @@ def study(
     for section in run_study(file, out, split=split, data_dir=data_dir, bindings=given):
         summary = next(block for block in section.blocks if isinstance(block, Table))
         print_tables([replace(summary, title=f"{summary.title} ({section.title})")], Console())
-    print(f"Report: {out / REPORT}")
+    print(f"Report: {local_path(out) / REPORT}")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.cli import options
 from qdgf_jax.errors import UserError
 
@@ -44,4 +45,4 @@ def train(
     if is_writer():
         for results in list(trained.results.values())[-1:]:
             print_results(results, Console(), details=False)
-        print(f"Report: {out / REPORT}")
+        print(f"Report: {local_path(out) / REPORT}")

@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 import pyarrow as pa
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.data.cells import text_table
 from qdgf_jax.data.extraction import aligned_rows, cells_of, has_columns, has_task, parsed_rows, to_rows
 from qdgf_jax.data.names import find_column, listing, quote, require_column, suggestion
@@ -194,7 +195,7 @@ def load_dataset(spec: Spec, preparations: Preparations = _NONE, read_tfds: Tfds
 
 def _for_other_file(path: Path, spec: Spec, encoding: str | None) -> Data:
     """The spec's encoding holds for its own files alone: UTF-8 read as a legacy encoding is garbled in silence."""
-    default = spec.data.encoding if path.absolute() in spec.data.all_files else "utf-8"
+    default = spec.data.encoding if local_path(path).absolute() in spec.data.all_files else "utf-8"
     return spec.data.model_copy(update={"encoding": encoding or default})
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from qdgf_jax.buckets import is_copy, local_path, with_urls
 from qdgf_jax.data.conll import LINES_COLUMN
 from qdgf_jax.data.extraction import split_cell
 from qdgf_jax.data.labels import looks_blank
@@ -32,8 +33,10 @@ def _list(values: Iterable[str]) -> str:
 
 def _path_from(folder: Path, file: Path) -> str:
     """Relative where the two share a folder, so that they can move together."""
+    if is_copy(file):
+        return with_urls(file)
     file = file.parent.resolve() / file.name
-    related = file.parts[:2] == folder.parts[:2]
+    related = file.parts[:2] == folder.parts[:2] and not is_copy(folder)
     return Path(os.path.relpath(file, folder) if related else file).as_posix()
 
 
@@ -140,7 +143,7 @@ def propose_spec(
     }
     side = [profile for profile in side if not any(profile is used for used in found.values())]
     words = [len(split_cell(cell, fine=False)) for cell in table[text[0]].to_pylist()] if len(text) == 1 else []
-    path = _path_from(Path(out).parent.resolve(), Path(data_path))
+    path = _path_from(local_path(out).parent.resolve(), local_path(data_path))
     lines = [
         f"# Proposed from {len(table):,} rows. Read it, correct it, then run `qdgf check` on it.",
         "# Main tasks are predicted. Auxiliary tasks are side questions, asked only in training.",

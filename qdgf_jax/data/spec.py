@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from qdgf_jax.buckets import fetched, local_path, with_urls
 from qdgf_jax.data.limits import MAX_OPTIONS, MAX_TASKS
 from qdgf_jax.data.names import fold, listing, quote, suggestion
 from qdgf_jax.errors import UserError
@@ -138,7 +139,7 @@ class Data(_Table):
 
     def files(self, key: str) -> tuple[Path, ...]:
         """The files under `path`, `train`, `dev`, `test` or `join`."""
-        return tuple(map(Path, _one_or_many(getattr(self, key) or ())))
+        return tuple(map(local_path, _one_or_many(getattr(self, key) or ())))
 
     @property
     def all_files(self) -> tuple[Path, ...]:
@@ -206,7 +207,7 @@ def _check_task_on_data(task: Task, data: Data) -> None:
 
 def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     """Reads a TOML spec. Its data paths become absolute, starting from `data_dir` or else the spec's folder."""
-    path = Path(path)
+    path = fetched(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
         document = tomllib.loads(text)
@@ -217,7 +218,7 @@ def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"The spec {path} is not valid TOML: {error}.{_show_line(text, error)}") from None
     try:
-        spec = Spec.model_validate(_fill_in(document, Path(data_dir or path.parent).absolute()))
+        spec = Spec.model_validate(_fill_in(document, local_path(data_dir or path.parent).absolute()))
     except ValidationError as error:
         raise UserError(f"{path}: {_explain(error)}") from None
     if not spec.main_tasks:
@@ -247,7 +248,7 @@ def _fill_in(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate(file: Any) -> Any:
         if isinstance(file, list):
             return [locate(each) for each in file]
-        return str(folder / Path(file).expanduser()) if isinstance(file, str) and file else file
+        return with_urls(folder / local_path(file)) if isinstance(file, str) and file else file
 
     for name, task in tables("tasks").items():
         task["name"] = name

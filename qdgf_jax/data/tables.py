@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.cells import text_table
 from qdgf_jax.data.conll import CONLL_SUFFIXES, read_conll
 from qdgf_jax.data.delimited import read_delimited
@@ -84,7 +85,7 @@ def stream_table(
     Every column is kept, under the file's own name for it and with the type that the file gives it. `columns` must
     be among them (`names.find_column` matches other spellings); with `optional`, they locate the header and sheet.
     """
-    path = Path(path)
+    path = fetched(path)
     check_file(path)
     reader = _READERS.get(format_suffix(path))
     if reader is None:

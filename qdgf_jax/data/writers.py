@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from qdgf_jax.buckets import local_path, publish
 from qdgf_jax.data.answers import EMPTY_TEXT, answer, answered_tasks, prediction_records, prediction_table
 from qdgf_jax.data.cells import cell_text, text_column
 from qdgf_jax.data.conll import CONLL_SUFFIXES, LINES_COLUMN, annotate, plain_sentence
@@ -178,7 +179,7 @@ def _guarding_inputs(chunks: Chunks, spec: Spec, out: Path) -> Iterator[tuple[pa
     data_files = [path for data in spec.sources.values() for path in data.all_files]
     for chunk in chunks:
         inputs = [*data_files, Path(table_note(chunk[0], "source"))]
-        if out.exists() and any(path.is_file() and path.samefile(out) for path in inputs):
+        if out in inputs or (out.exists() and any(path.is_file() and path.samefile(out) for path in inputs)):
             raise UserError(f"{out} is an input, and writing predictions there would overwrite it. Name another file.")
         yield chunk
 
@@ -191,7 +192,7 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
     if out is None:
         _print_records(chunks, spec, sys.stdout)
         return
-    out = Path(out)
+    out = local_path(out)
     write = _TEXT_WRITERS.get(format_suffix(out)) or _BINARY_WRITERS.get(out.suffix.lower())
     if write is None or out.is_dir():
         suffixes = " ".join([*_TEXT_WRITERS, *_BINARY_WRITERS])
@@ -207,3 +208,4 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
             draft.replace(target)
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror or error}.") from None
+    publish(out)

@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.errors import ModelUnavailable, UserError
 from qdgf_jax.models.t5x_checkpoints import checkpoint_config, find_checkpoint
 
 RUN_SUBFOLDER = "model"
+TRAINING_FOLDERS = ("checkpoints", "tensorboard")  # of a run; using its model does not need them
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,17 @@ class ModelSource:
     name: str
 
     @cached_property
+    def path(self) -> Path:
+        """What the name stands for on this machine, which for a model on the hub is nothing."""
+        path = fetched(self.name, skip=TRAINING_FOLDERS)
+        if find_checkpoint(path) == path:  # its tokenizer and the rest of its run lie beside it
+            fetched(path.parent, skip=("checkpoint*", "initial"))
+        return path
+
+    @cached_property
     def folder(self) -> Path | None:
         """The local folder with `config.json`; None for a model on the hub."""
-        path = Path(self.name).expanduser()
+        path = self.path
         if not path.is_dir():
             return None
         if self.checkpoint == path and not (path / "spiece.model").is_file():
@@ -29,8 +39,7 @@ class ModelSource:
     @cached_property
     def checkpoint(self) -> Path | None:
         """The T5X checkpoint that holds the weights, if one does."""
-        path = Path(self.name).expanduser()
-        return None if any(path.glob("*.safetensors")) else find_checkpoint(path)
+        return None if any(self.path.glob("*.safetensors")) else find_checkpoint(self.path)
 
     def file(self, name: str) -> Path | None:
         """One of the model's files, downloaded if need be; None where the model has no such file."""

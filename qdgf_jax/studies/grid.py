@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import listing, quote
 from qdgf_jax.data.spec import load_spec
@@ -46,7 +47,7 @@ class Protocol:
 
 
 def run_grid(study: Comparison, bench: Bench) -> list[Protocol]:
-    whole = open_dataset(load_spec(bench.folder / study.spec, bench.data_dir))
+    whole = open_dataset(load_spec(bench.folder / local_path(study.spec), bench.data_dir))
     require_distinct_folders(study.protocols)
     # All of the grid is planned first, so that a mistake in its last line does not surface hours later.
     planned = [_plan(study, bench, whole, name, table) for name, table in (study.protocols or {"": {}}).items()]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.buckets import fetched, publish
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -59,7 +60,8 @@ def select_questions(
     if not held_back:
         raise UserError("Questions are selected on dev rows with a main label in a training language. There are none.")
 
-    run, work = RunFolder(Path(out)), RunFolder(Path(out, _WORK))
+    run = RunFolder(fetched(out))
+    work = RunFolder(run.path / _WORK)
     is_decided = work.has(SELECTION) and work.read(SELECTION, Selection.from_json).is_reported
     if not is_decided:
         run.require_free_for(manifest)
@@ -182,9 +184,11 @@ def _move_winner(selection: Selection, work: RunFolder, run: RunFolder) -> None:
     winner = work.path / _winner(selection)
     run.write(SELECTION, selection.to_json())
     for entry in sorted(winner.glob("[!.]*"), key=lambda entry: (entry.name == RESULTS, entry.name == MANIFEST)):
+        shutil.rmtree(run.path / entry.name, ignore_errors=True)  # a bucket may hold a part of an earlier try
         entry.replace(run.path / entry.name)
     if not run.has(RESULTS):
         raise UserError(f"The selected model is gone from {run.path}. Delete {work.path} to select anew.")
     for entry in work.path.iterdir():
         if entry.is_dir():
             shutil.rmtree(entry)
+    publish(run.path)

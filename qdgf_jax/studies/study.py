@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.reports.html import Section, render_report
 from qdgf_jax.reports.tables import Table
 from qdgf_jax.runs import REPORT, RunFolder
@@ -27,9 +28,10 @@ def run_study(
     bindings: Bindings = (),
 ) -> list[Section]:
     """Trains whatever `out` does not hold yet, and writes the tables. `bindings` win over the file's settings."""
-    study, folder = load_study(Path(file)), RunFolder(Path(out))
+    file = fetched(file)
+    study, folder = load_study(file), RunFolder(fetched(out))
     data = None if data_dir is None else Path(data_dir)
-    bench = Bench(study, Path(file).parent, folder.path, split or study.split, data, user_bindings((), bindings))
+    bench = Bench(study, file.parent, folder.path, split or study.split, data, user_bindings((), bindings))
     with folder.claim({"kind": f"{study.kind} study"}):
         if isinstance(study, Transfer):
             sections = transfer_sections(study, run_transfer(study, bench), bench.split)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from qdgf_jax.buckets import local_path
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.spec import load_spec
 from qdgf_jax.encoding.mixing import Mixing
@@ -50,7 +51,10 @@ class TransferResults:
 
 def run_transfer(study: Transfer, bench: Bench) -> list[TransferResults]:
     require_distinct_folders([*study.datasets, *study.multitask])
-    specs = {name: load_spec(bench.folder / source.spec, bench.data_dir) for name, source in study.datasets.items()}
+    specs = {
+        name: load_spec(bench.folder / local_path(source.spec), bench.data_dir)
+        for name, source in study.datasets.items()
+    }
     wholes = {name: open_dataset(spec) for name, spec in with_distinct_tasks(specs).items()}
     return [_run_model(study, bench, wholes, label, model) for label, model in bench.models.items()]
 

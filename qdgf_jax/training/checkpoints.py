@@ -1,13 +1,18 @@
 """The newest state of a run, in Orbax's format. A save replaces the last one only once it is complete."""
 
-from dataclasses import asdict, dataclass, field
+import shutil
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import jax
 import orbax.checkpoint as ocp
 
+from qdgf_jax.buckets import is_copy, publish
 from qdgf_jax.errors import UserError
+from qdgf_jax.training.sharding import all_hosts_arrive, fetch, is_writer
 from qdgf_jax.training.step import State
+
+_PUBLISHED = "published"  # a bucket has no atomic rename, so this file follows the rest of a checkpoint
 
 
 @dataclass
@@ -21,18 +26,40 @@ class Progress:
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._is_copy = folder, is_copy(folder)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
+        if self._is_copy:  # hosts may share no disk, so the writer saves everything, and each reads its own copy
+            for step in folder.glob("*"):
+                if not (step / _PUBLISHED).exists():
+                    shutil.rmtree(step, ignore_errors=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            me = jax.process_index()
+            alone = ocp.options.MultiprocessingOptions(me, {me}, f"host{me}")
+            options = replace(options, create=False, multiprocessing_options=alone)
+            all_hosts_arrive()
         # Weights hardly compress, and trying takes most of a save's time.
         registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
-        handler = ocp.PyTreeCheckpointHandler(use_compression=False)
+        handler = ocp.PyTreeCheckpointHandler(
+            use_compression=False, multiprocessing_options=options.multiprocessing_options
+        )
         for arguments in (ocp.args.PyTreeSave, ocp.args.PyTreeRestore):
             registry.add("state", arguments, handler)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options, handler_registry=registry)
 
     def save(self, state: State, progress: Progress) -> None:
+        if not self._is_copy:
+            return self._write(state, progress)
+        state = fetch(state)
+        if is_writer():
+            self._write(state, progress)
+            publish(self._folder / str(progress.step))
+            (self._folder / str(progress.step) / _PUBLISHED).touch()
+            publish(self._folder.parent)
+        return all_hosts_arrive()
+
+    def _write(self, state: State, progress: Progress) -> None:
         items = {"state": ocp.args.PyTreeSave(jax.tree.leaves(state)), "progress": ocp.args.JsonSave(asdict(progress))}
         try:
             self._manager.save(progress.step, args=ocp.args.Composite(**items))

@@ -3,12 +3,16 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
 from qdgf_jax.training.checkpoints import Progress
 from qdgf_jax.training.sharding import is_writer
@@ -18,16 +22,33 @@ _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
 
 
+class _Events:
+    """Written at once, so that a checkpoint is never ahead of its curves. A full disk is the checkpoint's to report."""
+
+    def __init__(self, folder: Path, done: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._file = EventsWriter(str(folder / "events"), f".{done:09}")
+        # This hides what a killed run logged after its last checkpoint.
+        self._file.write_event(Event(step=done + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
+        with suppress(OSError):
+            self._file.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+            self._file.flush()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+
 class Monitor:
     def __init__(
         self, folder: Path, progress: Progress, task_names: Sequence[str], steps: int, steps_per_epoch: int
     ) -> None:
-        from tensorboardX import SummaryWriter
-
         self._progress, self._task_names = progress, task_names
         self._steps, self._steps_per_epoch = steps, steps_per_epoch
-        # purge_step hides what a killed run logged after its last checkpoint.
-        self._events = SummaryWriter(str(folder), purge_step=progress.step + 1, flush_secs=30) if is_writer() else None
+        self._events = _Events(folder, progress.step) if is_writer() else None
         console = Console(stderr=True)
         self._is_live = console.is_terminal and is_writer()
         columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left"
@@ -67,8 +88,7 @@ class Monitor:
         step, values = self._progress.step, {name: float(value) for name, value in scalars.items()}
         self._progress.history.append({"step": step, "epoch": step / self._steps_per_epoch, **values})
         if self._events is not None:
-            for name, value in values.items():
-                self._events.add_scalar(name, value, step)
+            self._events.write(step, values)
 
     def close(self) -> None:
         if self._is_live:

@@ -111,7 +111,7 @@ def test_a_run_is_a_model_to_train_from(trained, demo_spec, tmp_path):
         (None, ["--gin.Questions.chain=['mead']"], "mead"),
         (None, ["--gin_file", "absent.gin"], "absent.gin"),
         (None, ["--epochs", "0"], "Training.epochs"),
-        (None, ["--out", "bucket://name/run"], "Mount the bucket"),
+        (None, ["--out", "bucket://name/run"], "must start with gs://"),
     ],
 )
 def test_a_mistake_is_one_message_and_writes_nothing(

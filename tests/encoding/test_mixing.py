@@ -131,7 +131,9 @@ def test_mistakes_are_named(settings, message):
 
 
 def test_an_epoch_is_a_permutation_by_default():
-    first, again, other = (epoch_order(DATASET.train, MAIN, Mixing(), np.random.default_rng(s)).tolist() for s in (0, 0, 1))
+    first, again, other = (
+        epoch_order(DATASET.train, MAIN, Mixing(), np.random.default_rng(s)).tolist() for s in (0, 0, 1)
+    )
     assert sorted(first) == list(range(126))
     assert first == again != other
 

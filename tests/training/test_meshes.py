@@ -13,6 +13,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import qdgf_jax
+from qdgf_jax.buckets import cache_folder
 
 SETTINGS = {
     "Model.dtype": "float32",
@@ -99,15 +100,20 @@ def test_two_processes_give_one_devices_losses_and_share_out_the_rows(job, singl
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     hosts = [{"Mesh.coordinator": address, "Mesh.processes": 2, "Mesh.process": number} for number in range(2)]
+    bucket = (tmp_path / "bucket").as_uri()
     processes = [
         start(
-            [job(tmp_path / name, mesh | host) for name, mesh in MESHES.items()],
+            [job(tmp_path / name, mesh | host) for name, mesh in MESHES.items()]
+            + [job(bucket, MESHES["fully sharded"] | host, stop=stop) for stop in (4, None)],
             1,
             JAX_COORDINATOR_BIND_ADDRESS=address,
+            XDG_CACHE_HOME=str(tmp_path / f"cache{number}"),  # the hosts share the bucket, and no copy of it
+            JAX_COMPILATION_CACHE_DIR=str(cache_folder() / "compiled"),
         )
-        for host in hosts
+        for number, host in enumerate(hosts)
     ]
-    first, second = (dict(zip(MESHES, examples_read(process), strict=True)) for process in processes)
+    first, second = (dict(zip(MESHES, examples_read(process), strict=False)) for process in processes)
+    np.testing.assert_allclose(curves(tmp_path / "bucket"), curves(single.run.path), rtol=1e-3)
     every_row = list(range(len(single.dataset().train)))
     for name in MESHES:
         np.testing.assert_allclose(curves(tmp_path / name), curves(single.run.path), rtol=1e-3, err_msg=name)

@@ -1,13 +1,13 @@
 """qdgf's own step and prediction, at their default settings."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.workload import Workload, serve
+from benchmarks.workload import Pass, Workload, serve
 from qdgf_jax import jobs
 from qdgf_jax.data.rows import NO_LANGUAGE, Rows
 from qdgf_jax.data.spec import Spec
@@ -18,6 +18,7 @@ from qdgf_jax.models.source import ModelSource
 from qdgf_jax.pretraining import corrupted_examples
 from qdgf_jax.settings import Settings, resolve_settings
 from qdgf_jax.trained import build_classifier
+from qdgf_jax.training.estimate import Shapes
 from qdgf_jax.training.loop import Job
 from qdgf_jax.training.step import compile_step, initial_state
 
@@ -42,7 +43,7 @@ def _classifier(work: Workload, settings: Settings) -> tuple[Classifier, Rows]:
     return build_classifier(ModelSource(work.model), settings, Spec.model_validate_json(work.spec), rows), rows
 
 
-def _epoch(learner: Learner, examples: Examples, settings: Settings) -> Callable[[], None]:
+def _epoch(learner: Learner, examples: Examples, settings: Settings, is_whole_vocabulary: bool = False) -> Pass:
     placement, feed = jobs.start(settings), jobs.make_feed(examples, settings)
     ones, optimizer = np.ones(len(learner.objective.task_names)), settings.optimizer
     job = Job(
@@ -51,32 +52,41 @@ def _epoch(learner: Learner, examples: Examples, settings: Settings) -> Callable
     state = initial_state(learner.params_of(learner.load_weights(0)), optimizer, placement)
     step = compile_step(learner.objective, optimizer, placement, state)
 
-    def one_pass() -> None:
+    def run(index: int) -> None:
         nonlocal state
-        for index in range(len(feed.steps)):
-            state, outcome = step(state, *job.inputs(index))
-            jax.block_until_ready(outcome)
+        state, outcome = step(state, *job.inputs(index))
+        jax.block_until_ready(outcome)
 
-    return one_pass
+    shapes = Shapes.of(learner.model_config())
+    operations = 3 * shapes.operations(examples.lengths, shapes.vocabulary * is_whole_vocabulary)
+    return Pass([partial(run, index) for index in range(len(feed.steps))], operations=operations)
 
 
-def train(work: Workload, **changes: Any) -> Callable[[], None]:
+def train(work: Workload, changes: Mapping[str, Any] = {}) -> Pass:
     settings = settings_of(work, **changes)
     classifier, rows = _classifier(work, settings)
     return _epoch(classifier, classifier.examples(rows), settings)
 
 
-def pretrain(work: Workload) -> Callable[[], None]:
-    return _epoch(*corrupted(work), settings_of(work))
+def pretrain(work: Workload) -> Pass:
+    return _epoch(*corrupted(work), settings_of(work), is_whole_vocabulary=True)
 
 
-def predict(work: Workload) -> Callable[[], object]:
+def predict(work: Workload) -> Pass:
     settings = settings_of(work)
     placement, (classifier, rows) = jobs.start(settings), _classifier(work, settings)
     params = placement.put(classifier.params_of(classifier.load_weights(0)))
-    return partial(classifier.predict, params, rows, placement)
+    return Pass([partial(classifier.predict, params, rows, placement)])
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_enable_compilation_cache", False)  # so that the first pass shows a whole compilation
-    serve({"train": train, "equal": partial(train, **LIKE_THE_PEERS), "pretrain": pretrain, "predict": predict})
+    jax.config.update("jax_enable_compilation_cache", False)  # so that warming up shows a whole compilation
+    serve(
+        {
+            "train": train,
+            "equal": partial(train, changes=LIKE_THE_PEERS),
+            "fused": partial(train, changes={"Model.fused_attention": True}),
+            "pretrain": pretrain,
+            "predict": predict,
+        }
+    )

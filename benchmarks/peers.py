@@ -1,13 +1,14 @@
-"""What a careful user would write with Transformers and PyTorch: bfloat16 products and length-sorted batches."""
+"""What a careful user would write with Transformers and PyTorch: the faster dtype, and length-sorted batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.workload import Task, Workload, serve
+from benchmarks.workload import Pass, Task, Workload, serve
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 IGNORED = -100
@@ -25,6 +26,14 @@ def _sorted_batches(examples: list[tuple[list[int], Any]], size: int) -> Iterato
             {"input_ids": _padded(tokens), "attention_mask": _padded([[1] * len(row) for row in tokens])},
             list(targets),
         )
+
+
+def _sample(examples: list[tuple[list[int], Any]], size: int, stride: int) -> tuple[list[Any], float]:
+    """Every so many of the sorted batches, and their share of all tokens."""
+    batches = list(_sorted_batches(examples, size))
+    chosen = batches[min(stride, len(batches)) // 2 :: stride]
+    run, whole = (sum(inputs["input_ids"].numel() for inputs, _ in part) for part in (chosen, batches))
+    return chosen, run / whole
 
 
 def _paper_prompt(tokenizer: Any, work: Workload, row: int, task: Task) -> list[int]:
@@ -48,7 +57,7 @@ def _trainer(
         model.compile(dynamic=True)
 
     def step(loss_of: Callable[[], torch.Tensor]) -> None:
-        with torch.autocast(DEVICE, torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=work.dtype == "bfloat16"):
             loss = loss_of()
         loss.backward()
         optimizer.step()
@@ -58,21 +67,17 @@ def _trainer(
     return step
 
 
-def _text_to_text(work: Workload, examples: list[tuple[list[int], Any]], stride: int) -> Callable[[], float]:
+def _text_to_text(work: Workload, examples: list[tuple[list[int], Any]], stride: int) -> Pass:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(work.model)
-    batches, step = list(_sorted_batches(examples, work.batch_size)), _trainer(work, model)
-    chosen = batches[min(stride, len(batches)) // 2 :: stride]
-    run, whole = (sum(inputs["input_ids"].numel() for inputs, _ in part) for part in (chosen, batches))
+    (chosen, share), step = _sample(examples, work.batch_size, stride), _trainer(work, model)
 
-    def one_pass() -> float:
-        for inputs, answers in chosen:
-            step(lambda: model(**inputs, labels=_padded(answers, IGNORED), use_cache=False).loss)  # noqa: B023
-        return run / whole
+    def loss_of(inputs: dict[str, Any], answers: list[Any]) -> torch.Tensor:
+        return model(**inputs, labels=_padded(answers, IGNORED), use_cache=False).loss
 
-    return one_pass
+    return Pass([partial(step, partial(loss_of, *batch)) for batch in chosen], share)
 
 
-def paper_layout(work: Workload) -> Callable[[], float]:
+def paper_layout(work: Workload) -> Pass:
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
     examples = [
         (_paper_prompt(tokenizer, work, row, task), tokenizer(answer).input_ids)
@@ -83,11 +88,11 @@ def paper_layout(work: Workload) -> Callable[[], float]:
     return _text_to_text(work, examples, work.stride)
 
 
-def span_corruption(work: Workload) -> Callable[[], float]:
+def span_corruption(work: Workload) -> Pass:
     return _text_to_text(work, [(inputs, targets) for inputs, targets in work.corrupted], stride=1)
 
 
-def heads(work: Workload) -> Callable[[], None]:
+def heads(work: Workload) -> Pass:
     """An encoder with a linear head per main task, so it asks no side question."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
     model = transformers.AutoModelForTextEncoding.from_pretrained(work.model)
@@ -110,28 +115,23 @@ def heads(work: Workload) -> Callable[[], None]:
         losses = [entropy(layer(pooled), labels[:, i], reduction="sum") for i, layer in enumerate(layers)]
         return torch.stack(losses).sum() / len(labels)
 
-    def one_pass() -> None:
-        for inputs, labels in batches:
-            step(lambda: loss_of(inputs, _padded(labels)))  # noqa: B023
-
-    return one_pass
+    return Pass([partial(step, partial(loss_of, inputs, _padded(labels))) for inputs, labels in batches])
 
 
-def generate(work: Workload) -> Callable[[], None]:
+def generate(work: Workload) -> Pass:
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(work.model, dtype=torch.bfloat16).eval().to(DEVICE)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(work.model, dtype=work.dtype).eval().to(DEVICE)
     tasks = [task for task in work.tasks if task.is_main]
     longest = max(len(tokenizer(answer).input_ids) for task in tasks for answer in set(filter(None, task.answers)))
 
-    @torch.inference_mode()
-    def one_pass() -> None:
-        prompts = [
-            (_paper_prompt(tokenizer, work, row, task), None) for task in tasks for row in range(len(work.texts))
-        ]
-        for inputs, _ in _sorted_batches(prompts, work.batch_size):
-            tokenizer.batch_decode(model.generate(**inputs, max_new_tokens=longest), skip_special_tokens=True)
+    prompts = [(_paper_prompt(tokenizer, work, row, task), None) for task in tasks for row in range(len(work.texts))]
+    chosen, share = _sample(prompts, work.batch_size, work.stride)
 
-    return one_pass
+    @torch.inference_mode()
+    def answer(inputs: dict[str, Any]) -> None:
+        tokenizer.batch_decode(model.generate(**inputs, max_new_tokens=longest), skip_special_tokens=True)
+
+    return Pass([partial(answer, inputs) for inputs, _ in chosen], share)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ from benchmarks.workload import Task, Workload
 from qdgf_jax.data.dataset import load_dataset
 from qdgf_jax.data.spec import load_spec
 from qdgf_jax.encoding.questions import Questions, answer_text, full_prompt
+from qdgf_jax.models.layers import faster_dtype
 from qdgf_jax.recipes.preparations import PREPARATIONS
+from qdgf_jax.training.estimate import product_speed
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Side:
 SIDES = {
     "train": Side("qdgf, all questions", "ours", "train"),
     "equal": Side("qdgf, all questions, frozen embeddings and no dropout", "ours", "train"),
+    "fused": Side("qdgf, all questions, fused attention", "ours", "train"),
     "paper": Side("PyTorch, paper layout", "peers", "train"),
     "heads": Side("PyTorch, encoder with heads, main tasks only", "peers", "train"),
     "pretrain": Side("qdgf, span corruption", "ours", "pretrain"),
@@ -66,20 +69,21 @@ def make_workload(spec: Path, data_dir: Path | None, rows: int, answers: int | N
     return replace(empty, texts=[list(fields) for fields in sample.texts], tasks=described, spec=kept, labels=labels)
 
 
-def _start(name: str, workload: Path, peer_python: str) -> subprocess.Popen[str]:
+def start_side(name: str, workload: Path, peer_python: str) -> subprocess.Popen[str]:
     is_peer = SIDES[name].module == "peers"
-    command = [
-        peer_python if is_peer else sys.executable,
-        "-m",
-        f"benchmarks.{SIDES[name].module}",
-        name,
-        str(workload),
-    ]
+    python = peer_python if is_peer else sys.executable
+    command = [python, "-m", f"benchmarks.{SIDES[name].module}", name, str(workload)]
     environment = os.environ | ({"GLIBC_TUNABLES": PEER_MALLOC} if is_peer else {})
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
 
-def main(
+def _ask(worker: subprocess.Popen[str], line: str) -> dict[str, float]:
+    assert worker.stdin and worker.stdout
+    print(line, file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline())
+
+
+def compare(
     spec: Path,
     data_dir: Path | None = None,
     model: str = "google/flan-t5-small",
@@ -93,43 +97,42 @@ def main(
     compile_peers: Annotated[bool, typer.Option(help="Train the peers under torch.compile.")] = False,
     peer_python: Annotated[str, typer.Option(help="The Python that has PyTorch.")] = sys.executable,
 ) -> None:
-    empty = Workload(model, max_length, batch_size, stride, compile_peers, [], [], "", {}, [])
-    work = make_workload(spec, data_dir, rows, answers, empty)
-    passes: dict[str, list[dict[str, float]]] = {name: [] for name in sides.split(",")}
-    if "spans" in passes:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the sides share a GPU
+    empty = Workload(model, max_length, batch_size, faster_dtype(), stride, compile_peers)
+    work, names = make_workload(spec, data_dir, rows, answers, empty), sides.split(",")
+    if "spans" in names:
         examples = corrupted(work)[1]
         pairs = (examples.get(index, 0) for index in range(len(examples.rows)))
         work = replace(work, corrupted=[[text.tokens.tolist(), tree.targets.tolist()] for text, tree in pairs])
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "workload.json"
         work.write(path)
-        workers: dict[str, subprocess.Popen[str]] = {}
-        # Each side has its own process, and only one works at a time. Its first pass includes any compilation.
-        for name in [*passes] * (repeats + 1):
-            if name not in workers:
-                workers[name] = stack.enter_context(_start(name, path, peer_python))
-            worker = workers[name]
-            assert worker.stdin and worker.stdout
-            print(file=worker.stdin, flush=True)
-            passes[name].append(json.loads(worker.stdout.readline()))
+        # Each side has its own process, and only one works at a time.
+        workers, warming = {}, {}
+        for name in names:
+            workers[name] = stack.enter_context(start_side(name, path, peer_python))
+            warming[name] = _ask(workers[name], "warm up")["seconds"]
+        rounds = [{name: _ask(workers[name], "") for name in names} for _ in range(repeats)]
 
-    count = len(work.texts)
+    count, peak = len(work.texts), product_speed(work.dtype)
     given = sum(answer is not None for task in work.tasks for answer in task.answers)
-    print(f"{model}, {count} rows, {given / count:.1f} answers a row, up to {max_length} tokens, batch {batch_size}\n")
-    print("| | rows/s | qdgf is faster by | first pass takes longer by | peak memory |\n|---|---|---|---|---|")
-    seconds = {name: [one["seconds"] for one in found[1:]] for name, found in passes.items()}
-    for name, found in passes.items():
-        reference = SIDES[name].reference
-        ratios = [a / b for a, b in zip(seconds[name], seconds.get(reference, []), strict=False) if name != reference]
-        extra = max(0.0, found[0]["seconds"] - statistics.median(seconds[name])) * found[0]["share"]
-        speed = _spread([count / value for value in seconds[name]])
-        print(f"| {SIDES[name].title} | {speed} | {_spread(ratios)} | {extra:.0f} s | {found[-1]['peak_gb']:.1f} GB |")
+    print(
+        f"{Path(model).name}, {count} rows, {given / count:.1f} answers a row, up to {max_length} tokens, "
+        f"batch {batch_size}, {work.dtype} with a peak of {peak / 1e9:.0f} GFLOP/s\n\n"
+        "| | rows/s | qdgf is faster by | share of peak | warming up | peak memory |\n|---|---|---|---|---|---|"
+    )
+    for name in names:
+        reference, last, seconds = SIDES[name].reference, rounds[-1][name], [x[name]["seconds"] for x in rounds]
+        ratios = [x[name]["seconds"] / x[reference]["seconds"] for x in rounds if name != reference in x]
+        share = f"{last['operations'] / statistics.median(seconds) / peak:.0%}" if last["operations"] else ""
+        cells = spread([count / x for x in seconds]), spread(ratios), share, f"{warming[name]:.0f} s"
+        print(f"| {SIDES[name].title} | {' | '.join(cells)} | {last['peak_gb']:.1f} GB |", flush=True)
 
 
-def _spread(values: list[float]) -> str:
+def spread(values: list[float]) -> str:
     """The median and the range."""
     return f"{statistics.median(values):#.3g} ({min(values):#.3g} to {max(values):#.3g})" if values else ""
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    typer.run(compare)

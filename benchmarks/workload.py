@@ -4,8 +4,8 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 
@@ -22,13 +22,17 @@ class Workload:
     model: str
     max_length: int
     batch_size: int
+    dtype: str  # of products: the faster one on this device, for every side
     stride: int  # the paper's layout is slow, so it runs only every so many of its batches
     compile_peers: bool
-    texts: list[list[str]]
-    tasks: list[Task]
-    spec: str  # qdgf's own description of the same tasks, as JSON
-    labels: dict[str, list[str | None]]
-    corrupted: list[list[list[int]]]  # the texts' inputs and targets under span corruption
+    texts: list[list[str]] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
+    spec: str = ""  # qdgf's own description of the same tasks, as JSON
+    labels: dict[str, list[str | None]] = field(default_factory=dict)
+    corrupted: list[list[list[int]]] = field(default_factory=list)  # inputs and targets under span corruption
+
+    def first_row(self) -> "Workload":
+        return replace(self, texts=self.texts[:1])
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
@@ -39,17 +43,35 @@ class Workload:
         return cls(**stored | {"tasks": [Task(**task) for task in stored["tasks"]]})
 
 
-def serve(sides: dict[str, Callable[[Workload], Callable[[], object]]]) -> None:
-    """Prepares the side named on the command line, then makes one pass over the rows for each line of input.
+@dataclass(frozen=True)
+class Pass:
+    """A side's work on the rows."""
 
-    A pass that runs only a share of its work returns that share.
+    steps: Sequence[Callable[[], object]]
+    share: float = 1.0  # of the whole work, where the steps are a sample
+    operations: float = 0.0  # in its products, without padding; only qdgf's sides count them
+
+
+def serve(sides: dict[str, Callable[[Workload], Pass]]) -> None:
+    """Prepares the side named on the command line, then answers each line of input with the time of its steps.
+
+    The line `warm up` runs the last step twice, and gives the difference. Under torch.compile it runs all of them.
     """
     name, path = sys.argv[1:]
-    one_pass = sides[name](Workload.read(path))
-    for _ in sys.stdin:
+    work = Workload.read(path)
+    one_pass = sides[name](work)
+
+    def timed(steps: Sequence[Callable[[], object]]) -> float:
         started = time.perf_counter()
-        result = one_pass()
-        share = result if isinstance(result, float) else 1.0
-        seconds = (time.perf_counter() - started) / share
+        for step in steps:
+            step()
+        return time.perf_counter() - started
+
+    for line in sys.stdin:
+        if line.strip() == "warm up":
+            steps = one_pass.steps if work.compile_peers else one_pass.steps[-1:]
+            seconds = max(0.0, timed(steps) - timed(steps))
+        else:
+            seconds = timed(one_pass.steps) / one_pass.share
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(json.dumps({"seconds": seconds, "share": share, "peak_gb": peak}), flush=True)
+        print(json.dumps({"seconds": seconds, "operations": one_pass.operations, "peak_gb": peak}), flush=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from qdgf_jax.buckets import fetched, publish
+from qdgf_jax.buckets import fetched, local_path, names_in, publish
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.heads.stored import has_heads
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
@@ -21,14 +21,15 @@ _T5_WRITERS = {"hf": exports.export_t5_for_transformers, "t5x": exports.export_t
 
 def export(run: str | Path, out: str | Path, format: Format = "hf") -> Path:
     """Writes the new folder `out`, whole or not at all. `run` may also be anything that `--model` takes."""
-    out = fetched(out)
+    out = local_path(out)
     if format not in _T5_WRITERS:
         raise UserError(f"The format is hf or t5x, not {format!r}.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if names_in(out):
         raise UserError(f"{out} exists already. Give --out a new or empty folder.")
+    fetched(out)  # empties an old copy
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".export-", dir=out.parent) as partial:
+        with TemporaryDirectory(prefix=".export-", suffix=".partial", dir=out.parent) as partial:
             _write(str(run), Path(partial, "export"), format)
             Path(partial, "export").replace(out)
     except OSError as error:

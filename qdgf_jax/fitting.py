@@ -29,7 +29,7 @@ from qdgf_jax.models.source import TRAINING_FOLDERS, ModelSource
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.reports.html import render_report
 from qdgf_jax.reports.tokens import token_figures
-from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder, rows_fingerprint
+from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder, out_folder, rows_fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
@@ -63,7 +63,7 @@ def train(
     dataset = open_dataset(spec)
     for warning in check_dataset(dataset).warnings:
         _log.warning("%s", warning)
-    return train_on(dataset, resolve_settings(given), fetched(out))
+    return train_on(dataset, resolve_settings(given), out_folder(out))
 
 
 def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | None = None) -> TrainedModel:

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qdgf_jax.buckets import fetched
 from qdgf_jax.data.dataset import Dataset, stream_inputs
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -20,9 +19,10 @@ from qdgf_jax.families.questions.classifier import QuestionsClassifier, TextToTe
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.pretraining import fit_text_to_text
 from qdgf_jax.recipes.preparations import PREPARATIONS
-from qdgf_jax.runs import fingerprint
+from qdgf_jax.runs import fingerprint, out_folder
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
+from qdgf_jax.training.sharding import join_hosts
 
 if TYPE_CHECKING:
     from qdgf_jax.interop.seqio_tasks import SpecTasks
@@ -111,7 +111,9 @@ def import_tasks(module: str) -> None:
         sys.path.append("")
     try:
         importlib.import_module(module)
-    except ModuleNotFoundError as error:
+    except (ModuleNotFoundError, TypeError) as error:  # a leading dot gives the latter
+        if isinstance(error, TypeError) and not module.startswith("."):
+            raise
         raise UserError(
             f"The module {module} cannot be imported: {error}. Give its dotted name, not a file."
         ) from error
@@ -135,6 +137,7 @@ def train_on_task(
     settings = resolve_settings(
         user_bindings(gin_files, bindings, model=model, epochs=epochs, max_length=max_length, seed=seed)
     )
+    join_hosts(settings.mesh)
     learner, training = TextToText(ModelSource(settings.model.name), settings.model), settings.training
     provider = text_to_text_task(name, learner.source)
     lengths = {"inputs": settings.model.max_length, "targets": targets_length or settings.model.max_length}
@@ -144,5 +147,5 @@ def train_on_task(
     read = (train.get(index, 0) for index in range(len(train.rows)))
     rows = {"train": fingerprint((text.tokens.tobytes(), tree.targets.tobytes()) for text, tree in read)}
     return fit_text_to_text(
-        learner, train, validation_examples(provider, lengths), settings, fetched(out), rows, row_order
+        learner, train, validation_examples(provider, lengths), settings, out_folder(out), rows, row_order
     )

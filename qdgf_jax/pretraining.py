@@ -22,9 +22,9 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.reports.html import render_report
-from qdgf_jax.runs import REPORT, RESULTS, RunFolder, fingerprint
+from qdgf_jax.runs import REPORT, RESULTS, RunFolder, fingerprint, out_folder
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
-from qdgf_jax.training.sharding import is_writer
+from qdgf_jax.training.sharding import is_writer, join_hosts
 
 _log = logging.getLogger(__name__)
 _MOST_HELD_OUT = 500
@@ -49,10 +49,11 @@ def pretrain(
     path, columns = fetched(local_path(data_dir or "") / local_path(data)), [text] if isinstance(text, str) else text
     table = read_pages(path) if is_pages(path) else read_table(path, encoding, optional=columns)
     cells = zip(*(cells_of(table, column, "--text") for column in columns), strict=True)
-    return pretrain_on([tuple(map(readable_text, row)) for row in cells], resolve_settings(given), fetched(out))
+    return pretrain_on([tuple(map(readable_text, row)) for row in cells], resolve_settings(given), out_folder(out))
 
 
 def pretrain_on(texts: Sequence[tuple[str, ...]], settings: Settings, out: Path) -> Path:
+    join_hosts(settings.mesh)
     learner = TextToText(ModelSource(settings.model.name), settings.model)
     # Without repeats, no held-out text is also trained on.
     distinct = [row for row in dict.fromkeys(texts) if any(field.strip() for field in row)]

@@ -39,15 +39,15 @@ def preview(dataset: Dataset, given: Mapping[str, Any]) -> Preview:
 
 def _estimate(classifier: Classifier, dataset: Dataset, settings: Settings) -> str:
     from qdgf_jax import jobs
-    from qdgf_jax.training.estimate import estimate
+    from qdgf_jax.training.estimate import Shapes, estimate
 
     sample = dataset.train.take(range(0, len(dataset.train), -(-len(dataset.train) // _MOST_SAMPLED)))
     placement, lengths = jobs.start(settings), classifier.examples(sample).lengths
     passes = settings.training.epochs * len(dataset.train) / len(sample)
     if settings.training.steps:
         passes = settings.training.steps * settings.training.batch_size / len(lengths)
-    hours, gigabytes = estimate(
-        classifier.model_config(), lengths, passes, settings.model.numerics.dtype, placement.mesh.size
-    )
+    shapes, dtype = Shapes.of(classifier.model_config()), settings.model.numerics.dtype
+    columns = shapes.vocabulary if settings.questions.layout == "paper" else 0
+    hours, gigabytes = estimate(shapes, lengths, columns, passes, dtype, placement.mesh.size)
     time = f"{hours:.1f} hours" if hours > 1.5 else f"{max(1, round(60 * hours))} min"
     return f"A rough estimate for training on this machine: {time}, and {gigabytes:.0f} GB of memory."

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qdgf_jax.buckets import LOCK, publish
+from qdgf_jax.buckets import LOCK, fetched, is_copy, local_path, names_in, publish
 from qdgf_jax.data.rows import Rows
-from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
-from qdgf_jax.errors import ModelUnavailable, UserError
+from qdgf_jax.errors import UserError
 from qdgf_jax.models.source import RUN_SUBFOLDER, ModelSource
 from qdgf_jax.models.tensor_files import OWN_WEIGHTS, Tensors, write_safetensors
+from qdgf_jax.settings import Settings
 
 FORMAT = 1
 MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
@@ -24,9 +24,17 @@ MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
     "results.json",
     "report.html",
 )
+SELECTION = "selection.json"
 
 # These change a result only through rounding and dropout's masks, so a run may resume with other values.
-_FREE_SETTINGS = ("Mesh.", "Training.accumulation", "Training.checkpoint_seconds", "Model.rematerialise")
+_FREE_SETTINGS = (
+    "Mesh.",
+    "Training.accumulation",
+    "Training.checkpoint_seconds",
+    "Model.dtype",
+    "Model.rematerialise",
+    "Model.fused_attention",
+)
 
 
 def fingerprint(items: Iterable[object]) -> str:
@@ -53,8 +61,21 @@ def _replacing(path: Path) -> Iterator[Path]:
             f"{path} could not be written: {error.strerror or error}. What was saved before is intact."
         ) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
     publish(path)
+
+
+def _require_empty(path: Path) -> None:
+    if path.is_file() or any(not name.startswith(".") for name in names_in(path)):
+        raise UserError(f"{path} exists and is not a run. Give --out a new or empty folder.")
+
+
+def out_folder(location: str | Path) -> Path:
+    """Where a run is to be written or resumed. A mistyped URL is refused before all that it holds is fetched."""
+    if is_copy(path := local_path(location)) and not {MANIFEST, SELECTION} & set(names_in(path)):
+        _require_empty(path)
+    return fetched(path)
 
 
 @dataclass(frozen=True)
@@ -97,12 +118,9 @@ class RunFolder:
         """The weights come last, so that a folder with weights is a whole model."""
         folder = self.path / RUN_SUBFOLDER
         if not (folder / OWN_WEIGHTS).exists():
-            for name in TOKENIZER_FILES:
-                # The files that the tokenizer was loaded from are at hand; the others may be out of reach.
-                with suppress(ModelUnavailable):
-                    if original := source.file(name):
-                        with _replacing(folder / name) as partial:
-                            shutil.copyfile(original, partial)
+            for name, original in source.tokenizer_files().items():
+                with _replacing(folder / name) as partial:
+                    shutil.copyfile(original, partial)
             self.write(f"{RUN_SUBFOLDER}/config.json", config)
         with _replacing(folder / OWN_WEIGHTS) as partial:
             write_safetensors(weights, partial)
@@ -110,16 +128,17 @@ class RunFolder:
     def require_free_for(self, manifest: Mapping[str, Any]) -> None:
         """The folder must be new, empty, or hold this very run."""
         if self.has(MANIFEST):
-            if differences := _differences(self.manifest(), {"format": FORMAT, **manifest}):
+            stored = self.manifest()
+            if "settings" in stored:  # one that came after the run had its plain value
+                stored["settings"] = Settings().bindings() | stored["settings"]
+            if differences := _differences(stored, {"format": FORMAT, **manifest}):
                 more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
                 raise UserError(
                     f"{self.path} holds another run: {'; '.join(differences[:4])}{more}. "
                     "Choose another --out, or delete that folder."
                 )
-        elif self.path.exists() and (
-            not self.path.is_dir() or any(not entry.name.startswith(".") for entry in self.path.iterdir())
-        ):
-            raise UserError(f"{self.path} exists and is not a run. Give --out a new or empty folder.")
+        else:
+            _require_empty(self.path)
 
     @contextmanager
     def claim(self, manifest: Mapping[str, Any]) -> Iterator[None]:

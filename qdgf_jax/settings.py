@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from qdgf_jax.buckets import is_copy, with_urls
+from qdgf_jax.buckets import url_of
 from qdgf_jax.data.names import suggestion
 from qdgf_jax.encoding.heads import Heads
 from qdgf_jax.encoding.mixing import Mixing
@@ -90,7 +90,7 @@ def resolve_settings(given: Mapping[str, Any]) -> Settings:
     source = ModelSource(model.name)
     is_t5 = source.model_type in MODEL_TYPES
     defaults, _ = read_gin([f"gin/defaults/{source.model_type if is_t5 else 'encoder'}.gin"])
-    name = with_urls(source.path if is_copy(source.path) else source.path.resolve()) if source.folder else model.name
+    name = url_of(source.path.resolve()) if source.folder else model.name
     family = model.family or ("questions" if is_t5 and not has_heads(source) else "heads")
     if family == "questions" and given.get("Optimizer.frozen_epochs"):
         raise UserError("Optimizer.frozen_epochs trains only the heads, and questions have none. Set it to 0.")

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from qdgf_jax import runtime
 from qdgf_jax.buckets import fetched
-from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs, to_rows
+from qdgf_jax.data.answers import prediction_records
+from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs
+from qdgf_jax.data.extraction import to_rows
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.spec import Spec
 from qdgf_jax.data.tables import as_table
-from qdgf_jax.data.writers import prediction_records, write_predictions
+from qdgf_jax.data.writers import write_predictions
 from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.calibration import Calibration
@@ -68,6 +70,8 @@ class TrainedModel:
 
     def __init__(self, run: RunFolder, placement: Placement | None = None) -> None:
         manifest = run.manifest()
+        if str(manifest.get("kind")).endswith(" study"):
+            raise UserError(f"{run.path} holds a study. Its models are the folders runs/.../seed-N inside it.")
         if manifest.get("kind") != "classifier":
             raise UserError(f"{run.path} holds a pretrained model, not a classifier. Give it to `train` as --model.")
         try:

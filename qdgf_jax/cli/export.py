@@ -13,5 +13,6 @@ def export(
 ) -> None:
     """Write a run's model, with its tokenizer and shapes, for Transformers or T5X."""
     from qdgf_jax import exporting
+    from qdgf_jax.buckets import url_of
 
-    print(f"Exported: {exporting.export(run, out, format)}")
+    print(f"Exported: {url_of(exporting.export(run, out, format))}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qdgf_jax.buckets import fetched, publish, with_urls
+from qdgf_jax.buckets import fetched, publish, url_of
 from qdgf_jax.cli.options import column_names
 
 
@@ -30,4 +30,4 @@ def init(
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}.") from None
     publish(out)
-    typer.echo(f"Wrote {with_urls(out)}. Read it, then run `qdgf check` on it.", err=True)
+    typer.echo(f"Wrote {url_of(out)}. Read it, then run `qdgf check` on it.", err=True)

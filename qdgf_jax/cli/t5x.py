@@ -53,7 +53,7 @@ def t5x(
         runpy.run_module(f"t5x.{command}", run_name="__main__", alter_sys=True)
         return
 
-    from qdgf_jax.t5x_fallback import run_without_t5x
+    from qdgf_jax.t5x.fallback import run_without_t5x
 
     logging.getLogger(__name__).info("T5X is not installed, so the built-in trainer runs this.")
     if context.args:

@@ -19,9 +19,7 @@ from qdgf_jax.data.splits import SPLITS, hold_out, split_name
 from qdgf_jax.data.tables import CHUNK_ROWS, read_table, row_name, source_name, stream_table
 from qdgf_jax.errors import UserError
 
-__all__ = ["Dataset", "Preparations", "load_dataset", "load_rows", "stream_inputs", "to_rows"]
-
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 Preparations = Mapping[str, Callable[[pa.Table], pa.Table]]
 TfdsReader = Callable[[str, str | None], Iterable[tuple[str, pa.Table]]]  # by name and folder: each split's table
@@ -76,7 +74,7 @@ def _joiner(spec: Spec, data: Data) -> Callable[[pa.Table], pa.Table]:
     def join(table: pa.Table) -> pa.Table:
         found = [position.get((cell or "").strip()) for cell in cells_of(table, id_column, "data.id")]
         if unmatched := found.count(None):
-            logger.warning("%s: %d rows have no match in the files of `data.join`.", source_name(table), unmatched)
+            _log.warning("%s: %d rows have no match in the files of `data.join`.", source_name(table), unmatched)
         for name in extra.column_names:
             if not find_column(name, table.column_names):
                 table = table.append_column(name, extra[name].take(pa.array(found, pa.int64())))
@@ -107,11 +105,11 @@ def _check_columns(table: pa.Table, spec: Spec, dataset: str | None, key: str) -
         if key in ("path", "train") and (dataset is None or task.datasets):
             needed += [(column, f"tasks.{task.name}") for column in task.source_columns]
         elif task.role == "main" and dataset is None and not has_task(table, task):
-            logger.warning("%s has no column for the main task %s.", source_name(table), quote(task.name))
+            _log.warning("%s has no column for the main task %s.", source_name(table), quote(task.name))
     for column, origin in needed:
         require_column(column, table.column_names, source_name(table), origin)
     if key == "path" and not data.split and has_columns(table, ["split"]):
-        logger.warning('%s has a column "split" that is not used. To use it, set `data.split`.', source_name(table))
+        _log.warning('%s has a column "split" that is not used. To use it, set `data.split`.', source_name(table))
 
 
 def _tables(spec: Spec, data: Data, read_tfds: TfdsReader | None) -> Iterable[tuple[str, pa.Table]]:
@@ -142,17 +140,17 @@ def _load_source(spec: Spec, dataset: str | None, preparations: Preparations, re
     if not with_text:
         raise UserError(f"{name} has no training row with text in {listing(data.text)}.")
     if left_out := len(train) - len(with_text):
-        logger.warning("%d training rows have no text and are left out.", left_out)
+        _log.warning("%d training rows have no text and are left out.", left_out)
         train = train.take(with_text)
 
     if data.path and not data.split:
         train, dev, test = hold_out(train, tasks, 2)
-        logger.info("%s has no split: %d rows are set aside as dev and %d as test.", name, len(dev), len(test))
+        _log.info("%s has no split: %d rows are set aside as dev and %d as test.", name, len(dev), len(test))
     elif not any(_is_labelled(dev, task) for task in tasks if task.role == "main"):
         train, carved = hold_out(train, tasks, 1)
         dev = Rows.concat([dev, carved])
         if len(carved):
-            logger.info("%s has no labelled dev rows: %d training rows are set aside as dev.", name, len(carved))
+            _log.info("%s has no labelled dev rows: %d training rows are set aside as dev.", name, len(carved))
     return Dataset(spec, train, dev, test, left_out)
 
 
@@ -173,7 +171,7 @@ def _resolve(task: Task, splits: Sequence[Rows]) -> Task | None:
                 f"The main task {quote(task.name)} has no label in the training rows (column "
                 f"{listing(task.source_columns)}). Label some, or remove the task."
             )
-        logger.warning("The auxiliary task %s has no training label and is skipped.", quote(task.name))
+        _log.warning("The auxiliary task %s has no training label and is skipped.", quote(task.name))
         return None
     if train.datasets is None or task.datasets:
         return task

@@ -12,7 +12,7 @@ from qdgf_jax.data.limits import MAX_COLUMNS
 from qdgf_jax.data.names import fold
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 HEADER_SEARCH_ROWS = 50
 Line = tuple[int, list[Any]]  # its number in the file, and its cells; a blank cell is None
@@ -69,7 +69,7 @@ def grid_tables(
     if header is None:
         raise UserError(f"{name} is empty.")
     if header is not sample[0]:
-        logger.info("%s: the header is in line %d; what is above it is left out.", name, header[0])
+        _log.info("%s: the header is in line %d; what is above it is left out.", name, header[0])
     names = [(cell_text(cell) or "").strip() for cell in header[1]]
     if len(names) > MAX_COLUMNS:
         raise UserError(f"{name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -97,7 +97,7 @@ def _survey(body: Iterable[Line], names: Sequence[str], name: str, rows: int) ->
         for seen, column in zip(kinds, _columns(batch, width), strict=True):
             seen |= kinds_of(column)
     if short:
-        logger.warning(
+        _log.warning(
             "%s: %d rows have fewer cells than the header, the first in line %d. Their last cells are read as blank.",
             *(name, short, first_short),
         )

@@ -24,7 +24,7 @@ from qdgf_jax.data.tables import row_name, source_name, table_note
 from qdgf_jax.data.words import Span, spans_to_tags, tags_to_spans, to_bio
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 
@@ -156,7 +156,7 @@ def _read_cells(table: pa.Table, task: Task) -> list[Any]:
         cleaned = {cell: None if label_key(cell) in missing else cell.strip() for cell in set(raw) - {None}}
         padded = sorted(cell for cell, clean in cleaned.items() if clean and clean != cell and clean in cleaned)
         if padded and task.type == "class":
-            logger.warning(
+            _log.warning(
                 "%s: %s differs from another label only in spaces, which are ignored.", task.name, listing(padded)
             )
         columns.append([cleaned.get(cell) for cell in raw])
@@ -188,7 +188,7 @@ def parse_labels(table: pa.Table, task: Task, rows: Rows) -> list[Any]:
             value = f"the task {quote(task.name)}" if task.columns else f"{quote(cell)} in {quote(task.column)}"
             raise UserError(f"{place}: {value} {error}") from None
     if inexact:
-        logger.warning(
+        _log.warning(
             "%s: in %d rows spans overlap or do not end at a word's edge (first: %s). "
             "They are fitted to whole words, and of overlapping spans the longest is kept.",
             *(task.name, len(inexact), row_name(table, inexact[0])),

@@ -15,7 +15,7 @@ from qdgf_jax.data.spec import Option, Task
 from qdgf_jax.data.words import bio_options
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def label_key(label: str) -> str:
@@ -83,7 +83,7 @@ def align(task: Task, labels: Sequence[Any]) -> list[Label | None]:
     def spell(label: str) -> str:
         option = label if label in position else by_key.get(label_key(label), label)
         if option != label:
-            logger.info("%s: the label %s is read as %s.", task.name, quote(label), quote(option))
+            _log.info("%s: the label %s is read as %s.", task.name, quote(label), quote(option))
         return option
 
     def aligned(label: Any) -> Label:

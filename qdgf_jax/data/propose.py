@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from qdgf_jax.buckets import is_copy, local_path, with_urls
+from qdgf_jax.buckets import is_copy, local_path, url_of
 from qdgf_jax.data.conll import LINES_COLUMN
 from qdgf_jax.data.extraction import split_cell
 from qdgf_jax.data.labels import looks_blank
@@ -34,7 +34,7 @@ def _list(values: Iterable[str]) -> str:
 def _path_from(folder: Path, file: Path) -> str:
     """Relative where the two share a folder, so that they can move together."""
     if is_copy(file):
-        return with_urls(file)
+        return url_of(file)
     file = file.parent.resolve() / file.name
     related = file.parts[:2] == folder.parts[:2] and not is_copy(folder)
     return Path(os.path.relpath(file, folder) if related else file).as_posix()

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from qdgf_jax.buckets import fetched, local_path, with_urls
+from qdgf_jax.buckets import fetched, local_path, url_of
+from qdgf_jax.data.documents import StrictTable
 from qdgf_jax.data.limits import MAX_OPTIONS, MAX_TASKS
 from qdgf_jax.data.names import fold, listing, quote, suggestion
 from qdgf_jax.errors import UserError
@@ -44,20 +45,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_one_or_many)]
 Value = Annotated[Name, BeforeValidator(_as_label)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                hint = suggestion(key, cls.model_fields) or f" Known keys: {listing(cls.model_fields, 30)}."
-                raise ValueError(f"unknown key `{key}`.{hint}")
-        return given
-
-
-class Option(_Table):
+class Option(StrictTable):
     label: Value  # as it stands in the table, and in predictions
     name: Name | None = None  # what the model answers instead, where renaming is on
     explanation: str | None = None
@@ -67,7 +55,7 @@ def _as_option(value: Any) -> Any:
     return value if isinstance(value, Mapping | Option) else {"label": value}
 
 
-class Task(_Table):
+class Task(StrictTable):
     name: Name
     column: Name
     role: Literal["main", "auxiliary"]
@@ -120,7 +108,7 @@ class Task(_Table):
         return self
 
 
-class Data(_Table):
+class Data(StrictTable):
     text: Names = Field(min_length=1)
     path: Name | Names | None = None  # several files are read one after another
     train: Name | Names | None = None
@@ -158,7 +146,7 @@ class Data(_Table):
         return self
 
 
-class Spec(_Table):
+class Spec(StrictTable):
     data: Data
     tasks: dict[str, Task] = Field(max_length=MAX_TASKS)
     datasets: dict[Name, Data] = {}  # where there are several; each already holds what it inherits from `data`
@@ -248,7 +236,7 @@ def _fill_in(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate(file: Any) -> Any:
         if isinstance(file, list):
             return [locate(each) for each in file]
-        return with_urls(folder / local_path(file)) if isinstance(file, str) and file else file
+        return url_of(folder / local_path(file)) if isinstance(file, str) and file else file
 
     for name, task in tables("tasks").items():
         task["name"] = name

@@ -24,7 +24,7 @@ from qdgf_jax.data.grids import HEADER_SEARCH_ROWS, Line, filled, grid_tables, h
 from qdgf_jax.data.names import fold, listing, quote
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def _cell(value: Any) -> Any:
@@ -103,5 +103,5 @@ def read_workbook(source: Source, rows: int) -> Iterator[pa.Table]:
                 f"{source.path} cannot be read as a workbook: {error}. Save the table as .xlsx or .csv."
             ) from None
     if errors := sum(isinstance(cell, CellError) for row in sheet.iter_rows(preserve_errors=True) for cell in row):
-        logger.warning("%s: %d cells hold an error such as #N/A, and are read as blank.", source.path, errors)
+        _log.warning("%s: %d cells hold an error such as #N/A, and are read as blank.", source.path, errors)
     yield from grid_tables(lambda: _lines(sheet), str(source.path), source.expected, rows)

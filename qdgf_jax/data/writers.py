@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from qdgf_jax.buckets import local_path, publish
+from qdgf_jax.buckets import local_path, names_in, original, publish
 from qdgf_jax.data.answers import EMPTY_TEXT, answer, answered_tasks, prediction_records, prediction_table
 from qdgf_jax.data.cells import cell_text, text_column
 from qdgf_jax.data.conll import CONLL_SUFFIXES, LINES_COLUMN, annotate, plain_sentence
@@ -29,9 +29,7 @@ from qdgf_jax.data.spec import NOTE_KEY, Spec
 from qdgf_jax.data.tables import table_note
 from qdgf_jax.errors import UserError
 
-__all__ = ["prediction_records", "write_predictions"]
-
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 Chunks = Iterable[tuple[pa.Table, Mapping[str, Prediction]]]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -85,7 +83,7 @@ def _write_delimited(chunks: Chunks, spec: Spec, path: Path) -> None:
                 writer.writerow(map(guard, table.column_names))
             writer.writerows(zip(*map(cells, table.columns), strict=True))
     if guarded:
-        logger.warning(
+        _log.warning(
             "%d cells start like a formula and got a leading apostrophe. Excel and Parquet files need none.", guarded
         )
 
@@ -178,8 +176,8 @@ def _peek(chunks: Chunks) -> tuple[pa.Table, Chunks]:
 def _guarding_inputs(chunks: Chunks, spec: Spec, out: Path) -> Iterator[tuple[pa.Table, Mapping[str, Prediction]]]:
     data_files = [path for data in spec.sources.values() for path in data.all_files]
     for chunk in chunks:
-        inputs = [*data_files, Path(table_note(chunk[0], "source"))]
-        if out in inputs or (out.exists() and any(path.is_file() and path.samefile(out) for path in inputs)):
+        inputs, target = [original(path) for path in (*data_files, Path(table_note(chunk[0], "source")))], original(out)
+        if target in inputs or (target.exists() and any(path.is_file() and path.samefile(target) for path in inputs)):
             raise UserError(f"{out} is an input, and writing predictions there would overwrite it. Name another file.")
         yield chunk
 
@@ -194,13 +192,14 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
         return
     out = local_path(out)
     write = _TEXT_WRITERS.get(format_suffix(out)) or _BINARY_WRITERS.get(out.suffix.lower())
-    if write is None or out.is_dir():
+    # Asking a bucket now spares the wait for an upload that cannot work.
+    if write is None or out.is_dir() or names_in(out) not in ([], [out.name]):
         suffixes = " ".join([*_TEXT_WRITERS, *_BINARY_WRITERS])
         raise UserError(f"Cannot write predictions to {out}. Name a file that ends in one of {suffixes}.")
     target = Path(os.path.realpath(out))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".qdgf-", dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".qdgf-", suffix=".partial", dir=target.parent) as folder:
             draft = Path(folder, out.name)
             write(_peek(_guarding_inputs(chunks, spec, out))[1], spec, draft)
             if target.exists():

@@ -12,7 +12,7 @@ from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, Task
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _labelled_tasks(tasks: Mapping[str, Task], train: Rows) -> dict[str, Task]:
                 "caps, or leave the task out of Mixing.main_tasks."
             )
         else:
-            logger.warning("Skipping the auxiliary task %r: the chosen training rows have no label for it.", name)
+            _log.warning("Skipping the auxiliary task %r: the chosen training rows have no label for it.", name)
     return labelled
 
 

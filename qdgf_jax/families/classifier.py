@@ -26,10 +26,11 @@ class Model:
     dtype: Literal["bfloat16", "float32"] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     rematerialise: bool = False  # recompute each layer in the backward pass, to save memory
+    fused_attention: bool = False  # the encoder's attention by JAX's own function, which on a GPU calls cuDNN
 
     @property
     def numerics(self) -> Numerics:
-        return Numerics(self.dtype or faster_dtype(), self.dropout, self.rematerialise)
+        return Numerics(self.dtype or faster_dtype(), self.dropout, self.rematerialise, self.fused_attention)
 
 
 class Learner(Protocol):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qdgf_jax.encoding.layout import Chain, Layout, Question
-from qdgf_jax.encoding.tokenizer import END, START, TOKENIZER_FILES
+from qdgf_jax.encoding.tokenizer import END, START
 from qdgf_jax.families.heads.encoders import open_encoder
 from qdgf_jax.families.heads.stored import describe_heads, read_model
 from qdgf_jax.interop.asking import frame, main_chains
@@ -28,9 +28,8 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def copy_tokenizer(source: ModelSource, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name in TOKENIZER_FILES:
-        if original := source.file(name):
-            shutil.copyfile(original, folder / name)
+    for name, original in source.tokenizer_files().items():
+        shutil.copyfile(original, folder / name)
 
 
 def describe_t5(source: ModelSource, folder: Path) -> None:

@@ -11,7 +11,7 @@ from jax import Array
 from qdgf_jax.models.bert_config import BertConfig
 from qdgf_jax.models.layers import Numerics, Weight, dropout
 from qdgf_jax.models.pointwise import biased_gelu, layer_norm
-from qdgf_jax.models.products import additive_mask, attend, join_heads, matmul, same_segment, split_heads
+from qdgf_jax.models.products import additive_mask, attend, attend_fused, join_heads, matmul, same_segment, split_heads
 
 _NORMAL = nn.initializers.normal(0.02)
 
@@ -62,8 +62,9 @@ class Attention(_Part):
         queries, keys, values = (
             split_heads(part.astype(dtype), heads) for part in (queries, self.dense("key", x), self.dense("value", x))
         )
+        mix = attend_fused if self.numerics.fused_attention else attend
         # Dropping a value equals dropping its attention weight for every query.
-        return self.dense("out", join_heads(attend(queries, keys, self.drop(values, shared_axis=-1), None, mask)))
+        return self.dense("out", join_heads(mix(queries, keys, self.drop(values, shared_axis=-1), None, mask)))
 
 
 class FeedForward(_Part):

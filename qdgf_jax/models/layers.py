@@ -23,6 +23,7 @@ class Numerics:
     dtype: Literal["bfloat16", "float32"] = "float32"
     dropout: float = 0.0
     rematerialise: bool = False
+    fused_attention: bool = False
 
 
 def faster_dtype() -> Literal["bfloat16", "float32"]:

@@ -116,6 +116,18 @@ def _attend_backward(saved: tuple, cotangent: Array) -> tuple:
 attend.defvjp(_attend_forward, _attend_backward)
 
 
+def attend_fused(queries: Array, keys: Array, values: Array, bias: Array | None, mask: Array) -> Array:
+    """`attend` as one cuDNN kernel, where that applies: on a GPU, in bfloat16, at even lengths."""
+    is_even = queries.shape[2] % 2 == keys.shape[2] % 2 == 0
+    has_kernel = jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and is_even
+    return jax.nn.dot_product_attention(
+        *(x.swapaxes(1, 2) for x in (queries, keys, values)),
+        bias=(mask if bias is None else bias + mask).astype(queries.dtype),
+        scale=1.0,
+        implementation="cudnn" if has_kernel else "xla",
+    ).swapaxes(1, 2)
+
+
 def split_heads(x: Array, heads: int) -> Array:
     """[packs, length, heads * width] to [packs, heads, length, width]."""
     return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)

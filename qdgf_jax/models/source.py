@@ -1,12 +1,14 @@
 """Where a model's files come from: a folder, a run, or the Hugging Face hub."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from qdgf_jax.buckets import fetched
+from qdgf_jax.encoding.tokenizer import TOKENIZER_FILES
 from qdgf_jax.errors import ModelUnavailable, UserError
 from qdgf_jax.models.t5x_checkpoints import checkpoint_config, find_checkpoint
 
@@ -46,6 +48,15 @@ class ModelSource:
         if self.folder is None:
             return self._download(name)
         return self.folder / name if (self.folder / name).is_file() else None
+
+    def tokenizer_files(self) -> dict[str, Path]:
+        """Those that the tokenizer was loaded from are at hand; the others may be out of reach."""
+        files = {}
+        for name in TOKENIZER_FILES:
+            with suppress(ModelUnavailable):
+                if path := self.file(name):
+                    files[name] = path
+        return files
 
     def json(self, name: str) -> dict[str, Any] | None:
         path = self.file(name)

@@ -4,6 +4,7 @@ Every sequence is a pack of several examples, told apart by segment numbers. The
 visibility matrix, so that its input can be a tree as well as a line.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -14,7 +15,7 @@ from jax import Array
 
 from qdgf_jax.models.layers import Numerics, Weight, dropout
 from qdgf_jax.models.pointwise import gated_gelu, rms_norm
-from qdgf_jax.models.products import additive_mask, attend, join_heads, matmul, same_segment, split_heads
+from qdgf_jax.models.products import additive_mask, attend, attend_fused, join_heads, matmul, same_segment, split_heads
 from qdgf_jax.models.t5_config import T5Config
 
 OUTPUT = "decoder/logits_dense/kernel"
@@ -107,7 +108,9 @@ class _Attention(_Part):
 
     def attend(self, queries: Array, keys: Array, values: Array, bias: Array | None, mask: Array) -> Array:
         # Dropping a value equals dropping its attention weight for every query.
-        return attend(queries, keys, self.drop(values, shared_axis=-1), bias, mask)
+        return (attend_fused if self.numerics.fused_attention else attend)(
+            queries, keys, self.drop(values, shared_axis=-1), bias, mask
+        )
 
 
 class SelfAttention(_Attention):
@@ -227,7 +230,7 @@ class T5(nn.Module):
             "embedding", (self.config.vocab_size, self.config.d_model), nn.initializers.normal(1.0)
         )
         self.encoder = Encoder(self.config, self.numerics)
-        self.decoder = Decoder(self.config, self.numerics)
+        self.decoder = Decoder(self.config, replace(self.numerics, fused_attention=False))  # its lengths are small
 
     def encode(self, tokens: Array, segments: Array) -> Memory:
         return Memory(self.encoder(self.token_embedder()[tokens], segments), segments)

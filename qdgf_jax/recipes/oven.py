@@ -12,7 +12,7 @@ from qdgf_jax.data.names import find_column, listing, quote
 from qdgf_jax.data.tables import row_name, source_name
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 COLUMN = "oven_settings"
 QUESTIONS = ("multistep", "temperature", "time", "program")
@@ -90,7 +90,7 @@ def prepare_oven_settings(table: pa.Table) -> pa.Table:
         shortened += len(steps) > MAX_STEPS
         answers.append(oven_answers(steps))
     if shortened:
-        logger.warning("Kept only the first %d oven steps in %d of %d rows.", MAX_STEPS, shortened, len(table))
+        _log.warning("Kept only the first %d oven steps in %d of %d rows.", MAX_STEPS, shortened, len(table))
 
     table = table.drop_columns(column)
     for name in (COLUMN, *QUESTIONS):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from qdgf_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 SUFFIXES = (".html", ".htm", ".xhtml")
 SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "title", "instructions", "language")])
@@ -40,7 +40,7 @@ def read_pages(path: str | Path) -> pa.Table:
             "recipe-scrapers knows. Otherwise put its title and instructions in a table."
         )
     for name in empty:
-        logger.warning("Found no recipe in %s; its row has no text.", path / str(name))
+        _log.warning("Found no recipe in %s; its row has no text.", path / str(name))
     return pa.Table.from_pylist(rows, SCHEMA.with_metadata({b"source": bytes(path)}))
 
 
@@ -66,7 +66,7 @@ def _read_page(page: Path) -> dict[str, str | None]:
             title, instructions = scraper.title(), scraper.instructions().strip()
             instructions = instructions or "\n".join(_step_texts(scraper.schema.data.get("recipeInstructions")))
         except Exception:  # on a page that is not as they expect, the scrapers raise errors of any kind
-            logger.debug("Cannot scrape %s as %r.", page, address, exc_info=True)
+            _log.debug("Cannot scrape %s as %r.", page, address, exc_info=True)
             continue
         if instructions:
             root = scraper.soup.html

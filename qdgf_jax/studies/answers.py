@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qdgf_jax.buckets import remove
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.errors import UserError
@@ -54,7 +54,7 @@ def take_answers(answers: Predictions, rows: Sequence[int]) -> Predictions:
 
 def drop_checkpoints(run: Path) -> None:
     """They only serve to resume, and are larger than the weights."""
-    shutil.rmtree(run / "checkpoints", ignore_errors=True)
+    remove(run / "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class FinishedRun:
 
     def drop_weights(self) -> None:
         for member in self.members:
-            shutil.rmtree(member.path / RUN_SUBFOLDER, ignore_errors=True)
+            remove(member.path / RUN_SUBFOLDER)
 
 
 def finish_run(dataset: Dataset, settings: Settings, out: Path) -> FinishedRun:
@@ -110,5 +110,5 @@ def finish_run(dataset: Dataset, settings: Settings, out: Path) -> FinishedRun:
 
 
 def require_one_host(settings: Settings) -> None:
-    if settings.mesh.distributed:
-        raise UserError("Studies and question selection run on one host. Unset Mesh.distributed.")
+    if settings.mesh.has_several_hosts:
+        raise UserError("Studies and question selection run on one host. Unset Mesh.distributed and Mesh.coordinator.")

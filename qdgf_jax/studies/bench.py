@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qdgf_jax.buckets import fetched
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.errors import UserError
 from qdgf_jax.gin_files import find_gin_file
 from qdgf_jax.settings import Settings, resolve_settings, user_bindings
 from qdgf_jax.studies.answers import require_one_host
 from qdgf_jax.studies.files import Comparison, Split, Transfer, require_distinct_folders, slug
+
+_DEFAULT_MODEL = Settings().model.name
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class Bench:
     @property
     def models(self) -> dict[str, str]:
         """By the name that tables and folders use."""
-        listed = [str(self.folder / name) if (self.folder / name).is_dir() else name for name in self.study.models]
+        listed = [
+            str(self.folder / name) if fetched(self.folder / name).is_dir() else name for name in self.study.models
+        ]
         given = self.overrides.get("Model.name")
         names = [str(given)] if given else listed or [self.read_gin(self.study.gin).get("Model.name", _DEFAULT_MODEL)]
         require_distinct_folders(Path(name).name for name in names)
@@ -35,6 +40,8 @@ class Bench:
         return [self.overrides["Training.seed"]] if "Training.seed" in self.overrides else own or self.study.seeds
 
     def read_gin(self, names: Sequence[str]) -> dict[str, Any]:
+        for name in names:
+            fetched(self.folder / name)
         return user_bindings([find_gin_file(name, [self.folder]) for name in names])
 
     def settings(self, model: str, *layers: Mapping[str, Any]) -> Settings:
@@ -52,6 +59,3 @@ class Bench:
     def require_rows(self, dataset: Dataset, name: str) -> None:
         if not len(dataset.splits[self.split]):
             raise UserError(f"{name} has no {self.split} rows to report on. Choose another `split`.")
-
-
-_DEFAULT_MODEL = Settings().model.name

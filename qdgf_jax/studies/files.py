@@ -2,22 +2,21 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
     ValidationError,
     model_validator,
 )
 
-from qdgf_jax.data.names import listing, quote, suggestion
+from qdgf_jax.data.documents import StrictTable, require_known
+from qdgf_jax.data.names import listing, quote
 from qdgf_jax.data.spec import Names
 from qdgf_jax.errors import UserError
 from qdgf_jax.settings import Settings
@@ -62,24 +61,7 @@ Seeds = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1), AfterValidato
 Subset = Annotated[tuple[str, ...] | None, BeforeValidator(lambda names: None if names == "*" else names)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        _require_known("key", given if isinstance(given, Mapping) else (), cls.model_fields)
-        return given
-
-
-def _require_known(kind: str, names: Iterable[str], known: Mapping[str, Any]) -> None:
-    for name in names:
-        if name not in known:
-            hint = suggestion(name, known) or f" Known: {listing(known, 20) or 'none'}."
-            raise ValueError(f"there is no {kind} {quote(name)}.{hint}")
-
-
-class _Study(_Table):
+class _Study(StrictTable):
     title: str = "qdgf study"
     split: Split = "dev"
     seeds: Seeds = (0,)
@@ -89,14 +71,14 @@ class _Study(_Table):
     keep_weights: bool = True
 
 
-class Variant(_Table):
+class Variant(StrictTable):
     gin: Names = ()
     settings: SettingsTable = {}
     pretrained: bool = False
     seeds: Seeds | None = None  # in place of the study's
 
 
-class PretrainingData(_Table):
+class PretrainingData(StrictTable):
     data: str
     text: Names = Field(min_length=1)
     encoding: str = "utf-8"
@@ -118,14 +100,14 @@ class Comparison(_Study):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _require_known("variant", self.baseline, self.variants)
+        require_known("variant", self.baseline, self.variants)
         for name, variant in self.variants.items():
             if variant.pretrained and not self.pretraining:
                 raise ValueError(f"the variant {quote(name)} is `pretrained`, which needs a [pretraining] table.")
         return self
 
 
-class Source(_Table):
+class Source(StrictTable):
     spec: str
     domain: str | None = None
     settings: SettingsTable = {}

@@ -79,6 +79,8 @@ def _lines(study: Comparison, bench: Bench) -> Iterator[tuple[str, str, dict[str
     """Each arm's name, variant and bindings. A variant that fixes its own questions is not repeated per subset."""
     for name, variant in study.variants.items():
         bindings = bench.read_gin(variant.gin) | variant.settings
+        if fixed := bindings.keys() & {"Model.name", "Training.seed"}:
+            raise UserError(f"The gin files of {quote(name)} set {min(fixed)}. Use the study's `models` and `seeds`.")
         if not study.questions or "Mixing.questions" in bindings:
             yield name, name, bindings
         else:

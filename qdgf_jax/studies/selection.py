@@ -2,14 +2,13 @@
 
 import logging
 import math
-import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qdgf_jax.buckets import fetched, publish
+from qdgf_jax.buckets import publish, remove
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Spec, load_spec
@@ -20,7 +19,7 @@ from qdgf_jax.evaluation.intervals import FEWEST_ROWS, Pairing, Predictions
 from qdgf_jax.evaluation.results import assess
 from qdgf_jax.fitting import plan_run
 from qdgf_jax.reports.html import render_report
-from qdgf_jax.runs import MANIFEST, REPORT, RESULTS, RunFolder
+from qdgf_jax.runs import MANIFEST, REPORT, RESULTS, SELECTION, RunFolder, out_folder
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.studies.answers import FinishedRun, finish_run, require_one_host, take_answers
@@ -32,7 +31,6 @@ from qdgf_jax.studies.trials import Trials, divide_dev, measure_speed
 from qdgf_jax.trained import TrainedModel
 
 _log = logging.getLogger(__name__)
-SELECTION = "selection.json"
 _WORK = ".selection"  # hidden, so that the folder around it still counts as free for the winner
 _MAIN_ONLY, _WITH_QUESTIONS = "main-only", "with-questions"
 
@@ -60,7 +58,7 @@ def select_questions(
     if not held_back:
         raise UserError("Questions are selected on dev rows with a main label in a training language. There are none.")
 
-    run = RunFolder(fetched(out))
+    run = RunFolder(out_folder(out))
     work = RunFolder(run.path / _WORK)
     is_decided = work.has(SELECTION) and work.read(SELECTION, Selection.from_json).is_reported
     if not is_decided:
@@ -184,11 +182,11 @@ def _move_winner(selection: Selection, work: RunFolder, run: RunFolder) -> None:
     winner = work.path / _winner(selection)
     run.write(SELECTION, selection.to_json())
     for entry in sorted(winner.glob("[!.]*"), key=lambda entry: (entry.name == RESULTS, entry.name == MANIFEST)):
-        shutil.rmtree(run.path / entry.name, ignore_errors=True)  # a bucket may hold a part of an earlier try
+        remove(run.path / entry.name)  # a bucket may hold a part of an earlier try
         entry.replace(run.path / entry.name)
     if not run.has(RESULTS):
         raise UserError(f"The selected model is gone from {run.path}. Delete {work.path} to select anew.")
+    publish(run.path)
     for entry in work.path.iterdir():
         if entry.is_dir():
-            shutil.rmtree(entry)
-    publish(run.path)
+            remove(entry)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from qdgf_jax.buckets import fetched
+from qdgf_jax.buckets import fetched, remove
 from qdgf_jax.reports.html import Section, render_report
 from qdgf_jax.reports.tables import Table
-from qdgf_jax.runs import REPORT, RunFolder
+from qdgf_jax.runs import REPORT, RunFolder, out_folder
 from qdgf_jax.settings import Bindings, user_bindings
 from qdgf_jax.studies.bench import Bench
 from qdgf_jax.studies.files import Split, Transfer, load_study, slug
@@ -29,7 +29,7 @@ def run_study(
 ) -> list[Section]:
     """Trains whatever `out` does not hold yet, and writes the tables. `bindings` win over the file's settings."""
     file = fetched(file)
-    study, folder = load_study(file), RunFolder(fetched(out))
+    study, folder = load_study(file), RunFolder(out_folder(out))
     data = None if data_dir is None else Path(data_dir)
     bench = Bench(study, file.parent, folder.path, split or study.split, data, user_bindings((), bindings))
     with folder.claim({"kind": f"{study.kind} study"}):
@@ -43,7 +43,7 @@ def run_study(
 
 def _write_tables(folder: RunFolder, title: str, sections: Sequence[Section]) -> None:
     for stale in (folder.path / TABLES).glob("[0-9][0-9]*-*.csv"):
-        stale.unlink()
+        remove(stale)
     pages: list[str] = []
     for section in sections:
         for table in (block for block in section.blocks if isinstance(block, Table)):

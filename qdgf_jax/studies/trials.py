@@ -1,7 +1,6 @@
 """Short runs that measure speed, and what each side question is worth."""
 
 import logging
-import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,11 @@ from statistics import median
 import numpy as np
 
 from qdgf_jax import jobs
+from qdgf_jax.buckets import remove
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.splits import text_key
 from qdgf_jax.encoding.mixing import restrict
+from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.intervals import FEWEST_ROWS, Difference, Pairing, Predictions
 from qdgf_jax.evaluation.record import Record
 from qdgf_jax.evaluation.scores import score
@@ -64,7 +65,7 @@ def divide_dev(dataset: Dataset, languages: Collection[str] | None = None) -> tu
 def measure_speed(dataset: Dataset, settings: Settings, folder: RunFolder) -> Speed:
     """Times a few steps with every candidate, and a few predictions. `dataset` is already restricted."""
     _log.info("Measuring the speed")
-    shutil.rmtree(folder.path, ignore_errors=True)
+    remove(folder.path)
     settings = settings.changed(Schedule(_PROBE_STEPS, _PROBE_STEPS).bindings)
     placement = jobs.start(settings)
     probe = replace(dataset, dev=dataset.dev.take(range(min(len(dataset.dev), _PROBE_ROWS))))
@@ -73,7 +74,7 @@ def measure_speed(dataset: Dataset, settings: Settings, folder: RunFolder) -> Sp
     weights = classifier.load_weights(settings.training.seed)
     progress, _ = fit_classifier(folder, classifier, weights, probe, settings, placement)
     whole = time.monotonic() - started
-    shutil.rmtree(folder.path)
+    remove(folder.path)
 
     params = placement.put(classifier.params_of(weights))
     started = time.monotonic()
@@ -138,10 +139,12 @@ class Trials:
         dataset, folder = restrict(self.whole, settings.mixing), RunFolder(self.folder.path / name)
         classifier = build_classifier(ModelSource(settings.model.name), settings, dataset.spec, dataset.train)
         placement, start = jobs.start(settings), classifier.load_weights(settings.training.seed)
-        _, found = fit_classifier(folder, classifier, start, dataset, settings, placement)
+        progress, found = fit_classifier(folder, classifier, start, dataset, settings, placement)
+        if progress.best is None:
+            raise UserError("A trial's dev score is not a number, so questions cannot be compared. Give more dev rows.")
         if not found:  # stopped just after its last step
-            shutil.rmtree(folder.path)
+            remove(folder.path)
             return self._answers(name, weights, steps)
         write_answers(self.folder, name, found)
-        shutil.rmtree(folder.path)
+        remove(folder.path)
         return found

@@ -1,18 +1,19 @@
 """The newest state of a run, in Orbax's format. A save replaces the last one only once it is complete."""
 
-import shutil
+import logging
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import jax
 import orbax.checkpoint as ocp
 
-from qdgf_jax.buckets import is_copy, publish
+from qdgf_jax.buckets import is_copy, publish, remove
 from qdgf_jax.errors import UserError
 from qdgf_jax.training.sharding import all_hosts_arrive, fetch, is_writer
 from qdgf_jax.training.step import State
 
-_PUBLISHED = "published"  # a bucket has no atomic rename, so this file follows the rest of a checkpoint
+_log = logging.getLogger(__name__)
+_WHOLE = "whole"  # a bucket has no atomic rename, so this file follows the rest of a checkpoint
 
 
 @dataclass
@@ -32,8 +33,9 @@ class Checkpoints:
         )
         if self._is_copy:  # hosts may share no disk, so the writer saves everything, and each reads its own copy
             for step in folder.glob("*"):
-                if not (step / _PUBLISHED).exists():
-                    shutil.rmtree(step, ignore_errors=True)
+                if not (step / _WHOLE).exists():
+                    _log.warning("The checkpoint %s was not uploaded to its end, and is dropped.", step)
+                    remove(step)
             folder.mkdir(parents=True, exist_ok=True)
             me = jax.process_index()
             alone = ocp.options.MultiprocessingOptions(me, {me}, f"host{me}")
@@ -49,15 +51,17 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options, handler_registry=registry)
 
     def save(self, state: State, progress: Progress) -> None:
-        if not self._is_copy:
-            return self._write(state, progress)
-        state = fetch(state)
-        if is_writer():
+        earlier, step = list(self._folder.glob("*")), self._folder / str(progress.step)
+        state = fetch(state) if self._is_copy else state
+        if is_writer() or not self._is_copy:
             self._write(state, progress)
-            publish(self._folder / str(progress.step))
-            (self._folder / str(progress.step) / _PUBLISHED).touch()
+        if is_writer():
+            publish(step)
+            (step / _WHOLE).touch()
             publish(self._folder.parent)
-        return all_hosts_arrive()
+            for old in set(earlier) - {step}:
+                remove(old)
+        all_hosts_arrive()
 
     def _write(self, state: State, progress: Progress) -> None:
         items = {"state": ocp.args.PyTreeSave(jax.tree.leaves(state)), "progress": ocp.args.JsonSave(asdict(progress))}

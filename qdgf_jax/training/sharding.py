@@ -29,14 +29,24 @@ class Mesh:
     processes: PositiveInt | None = None
     process: NonNegativeInt | None = None
 
+    @property
+    def has_several_hosts(self) -> bool:
+        return self.distributed or self.coordinator is not None
+
 
 def join_hosts(settings: Mesh) -> None:
     """Must come before any other use of JAX."""
     named = settings.coordinator, settings.processes, settings.process
     if named.count(None) not in (0, 3):
         raise UserError("Mesh.coordinator, Mesh.processes and Mesh.process are set together, or not at all.")
-    if (settings.distributed or settings.coordinator) and not jax.distributed.is_initialized():
-        jax.distributed.initialize(*named, cluster_detection_method="deactivate" if settings.coordinator else None)
+    if settings.has_several_hosts and not jax.distributed.is_initialized():
+        try:
+            jax.distributed.initialize(*named, cluster_detection_method="deactivate" if settings.coordinator else None)
+        except ValueError as error:
+            raise UserError(
+                f"The hosts cannot find each other ({error}). Outside a TPU pod or Slurm, set Mesh.coordinator, "
+                "Mesh.processes and Mesh.process."
+            ) from error
 
 
 class Placement:

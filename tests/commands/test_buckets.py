@@ -32,7 +32,7 @@ def test_a_run_in_a_bucket_resumes_on_another_machine_and_equals_a_local_one(
     settings = trained.settings.bindings() | {"Training.checkpoint_seconds": 0.3}
 
     def dying(self, step, *rest):
-        if step > 20 and any(bucket.glob("run/checkpoints/*/published")):
+        if step > 20 and any(bucket.glob("run/checkpoints/*/whole")):
             raise SystemExit
         return rate(self, step, *rest)
 
@@ -70,22 +70,42 @@ def test_a_copy_follows_its_bucket(bucket):
     assert {file.name: file.read_text() for file in buckets.fetched(copy).iterdir()} == {"a.txt": "newer"}
 
 
-def test_a_reader_leaves_a_copy_alone_while_it_is_written(bucket):
+@pytest.mark.parametrize("held", [".", ".selection"])
+def test_a_reader_leaves_a_copy_alone_while_it_is_written(bucket, held):
     copy = buckets.local_path(bucket.as_uri())
-    with FileLock(copy / buckets.LOCK):
+    with FileLock(copy / held / buckets.LOCK):
         (copy / "unpublished").write_text("work")
         assert (buckets.fetched(copy) / "unpublished").exists()
 
 
-def test_neither_others_files_nor_an_emptied_cache_delete_anything(bucket):
+def test_a_cleaned_cache_deletes_nothing_in_the_bucket(bucket):
     (bucket / "weights").write_text("precious")
     copy = buckets.fetched(bucket.as_uri())
     with FileLock(copy / buckets.LOCK):
-        (bucket / "notes").write_text("someone's")
+        (copy / "weights").unlink()
         buckets.publish(copy)
-        another_machine(bucket)
-        buckets.publish(copy)
-    assert sorted(file.name for file in bucket.iterdir()) == ["notes", "weights"]
+    assert (bucket / "weights").read_text() == "precious"
+
+
+def test_a_finished_local_run_is_taken_up_by_its_url(bucket, trained, demo_spec, qdgf):
+    run = shutil.copytree(trained.run.path, bucket / "my run")
+    (run / "results.json").unlink()
+    manifest = json.loads((run / "run.json").read_text())
+    del manifest["settings"]["Training.main_only_tail"]  # as if the setting came later
+    (run / "run.json").write_text(json.dumps(manifest))
+    steps = sorted(run.glob("checkpoints/*"))
+    qdgf_jax.train(demo_spec, run.as_uri(), bindings=trained.settings.bindings())
+    assert sorted(run.glob("checkpoints/*")) == steps and (run / "results.json").exists()
+    assert (run / "model/weights.safetensors").read_bytes() == (
+        trained.run.path / "model/weights.safetensors"
+    ).read_bytes()
+
+    new = shutil.copy(demo_spec.with_name("new.jsonl"), bucket / "new.jsonl")
+    assert qdgf("predict", run.as_uri(), new, "--out", f"{run.as_uri()}/labelled.csv")[0] == 0
+    assert (run / "labelled.csv").exists()
+    assert "overwrite" in qdgf("predict", run, new, "--out", new.as_uri())[2]
+    with pytest.raises(UserError, match="is not a run"):
+        qdgf_jax.train(demo_spec, bucket.as_uri(), bindings=trained.settings.bindings())
 
 
 def test_a_missing_file_is_named_by_its_url(bucket, qdgf):

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from qdgf_jax.data.dataset import load_dataset, load_rows, stream_inputs, to_rows
+from qdgf_jax.data.dataset import load_dataset, load_rows, stream_inputs
+from qdgf_jax.data.extraction import to_rows
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.errors import UserError
 

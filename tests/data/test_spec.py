@@ -40,7 +40,7 @@ def test_data_sets_inherit_shared_keys(write_file):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (DATA + MAIN + 'optoins = ["a"]', "`tasks.course`: unknown key `optoins`. Did you mean 'options'?"),
+        (DATA + MAIN + 'optoins = ["a"]', "`tasks.course`: there is no key 'optoins'. Did you mean 'options'?"),
         (DATA + '[task.course]\nrole = "main"', "Did you mean 'tasks'?"),
         (DATA + '[tasks.course]\nrole = "auxilary"', "Did you mean 'auxiliary'?"),
         (DATA + "[tasks.course]", "`tasks.course.role` is missing"),

@@ -7,11 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 from python_calamine import CalamineWorkbook
 
+from qdgf_jax.data.answers import prediction_records
 from qdgf_jax.data.dataset import stream_inputs
 from qdgf_jax.data.rows import Prediction
 from qdgf_jax.data.spec import Data, Spec, Task
 from qdgf_jax.data.tables import read_table
-from qdgf_jax.data.writers import prediction_records, write_predictions
+from qdgf_jax.data.writers import write_predictions
 from qdgf_jax.errors import UserError
 
 

@@ -100,7 +100,7 @@ def test_without_the_extra_only_what_needs_it_fails_and_says_what_to_install(tra
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "seqio", "tensorflow_datasets"]))  # now they cannot be imported
-import qdgf_jax.cli.t5x, qdgf_jax.exporting, qdgf_jax.t5x_fallback
+import qdgf_jax.cli.t5x, qdgf_jax.exporting, qdgf_jax.t5x.fallback
 qdgf_jax.exporting.export({str(trained.run.path)!r}, {str(tmp_path / "out")!r}, "t5x")
 qdgf_jax.cli.main.main(["train", "task", "--seqio", "module", "--out", {str(tmp_path / "run")!r}])
 """

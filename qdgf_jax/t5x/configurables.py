@@ -8,7 +8,7 @@ import gin
 import jax
 
 from qdgf_jax import jobs, runtime
-from qdgf_jax.buckets import fetched, publish, with_urls
+from qdgf_jax.buckets import fetched, publish, url_of
 from qdgf_jax.encoding.layout import Layout
 from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
@@ -26,7 +26,7 @@ from qdgf_jax.models.tensor_files import require_shapes
 from qdgf_jax.runs import MEMO, RunFolder
 from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
-from qdgf_jax.t5x_job import Job, Macros, scoring_job, training_job
+from qdgf_jax.t5x.job import Job, Macros, scoring_job, training_job
 from qdgf_jax.training.sharding import all_hosts_arrive, is_writer
 
 _GROUPS = {group.name.title(): gin.register(group.type) for group in fields(Settings)}  # type: ignore[call-overload]
@@ -98,7 +98,7 @@ def _prepared() -> _Prepared:
 
 def folder() -> str:
     """Orbax needs an absolute path. T5X writes to a bucket by itself."""
-    return with_urls(_prepared().job.folder.absolute())
+    return url_of(_prepared().job.folder.absolute())
 
 
 def task_name() -> str:

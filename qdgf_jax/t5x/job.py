@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
-from qdgf_jax.buckets import fetched
+from qdgf_jax.buckets import local_path
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.errors import UserError
 from qdgf_jax.mixtures import ORIGINS, Origin, import_tasks
-from qdgf_jax.runs import MANIFEST
+from qdgf_jax.runs import MANIFEST, out_folder
 from qdgf_jax.settings import Settings, resolve_settings
 from qdgf_jax.t5x_runs import open_run
 from qdgf_jax.trained import TrainedModel
@@ -67,7 +67,7 @@ class Macros:
     def path(self, name: str) -> Path:
         if (value := getattr(self, name)) is None:
             raise UserError(f"{name} is not set. Add --gin.{name}=FOLDER.")
-        return fetched(value)
+        return local_path(value)
 
     def length(self, feature: Literal["inputs", "targets"]) -> int | None:
         return (self.TASK_FEATURE_LENGTHS or {}).get(feature)
@@ -143,7 +143,7 @@ def training_job(macros: Macros, given: Mapping[str, Any]) -> Job:
             key == "Model.dropout" and macros.DROPOUT_RATE is not None and "DROPOUT_RATE"
         ):
             raise UserError(f"With these gin files, the macro {macro} takes the place of {key}.")
-    folder, model = macros.path("MODEL_DIR"), macros.INITIAL_CHECKPOINT_PATH or macros.PRETRAINED
+    folder, model = out_folder(macros.path("MODEL_DIR")), macros.INITIAL_CHECKPOINT_PATH or macros.PRETRAINED
     return _job(macros, given, model, folder, _origin(macros))
 
 

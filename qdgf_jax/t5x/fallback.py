@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from qdgf_jax.data.writers import prediction_records
+from qdgf_jax.buckets import url_of
+from qdgf_jax.data.answers import prediction_records
 from qdgf_jax.encoding.mixing import restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.fitting import train_on
@@ -19,7 +20,7 @@ from qdgf_jax.pretraining import pretrain_on
 from qdgf_jax.runs import RunFolder
 from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
-from qdgf_jax.t5x_job import Job, Macros, scoring_job, training_job
+from qdgf_jax.t5x.job import Job, Macros, scoring_job, training_job
 
 _RUN_FILES = {"train": "finetune.gin", "eval": "eval.gin", "infer": "infer.gin"}
 _HANDED_OVER = "qdgf.Macros."
@@ -68,7 +69,7 @@ def _train(job: Job) -> str:
         if origin:
             register_dataset(origin, restrict(open_dataset(origin.spec), settings.mixing), settings)
         train_on_task(job.task, job.folder, targets_length=job.macros.length("targets"), bindings=settings.bindings())
-    return f"Trained: {job.folder}"
+    return f"Trained: {url_of(job.folder)}"
 
 
 def _json_lines(records: Sequence[Mapping[str, Any]]) -> str:
@@ -92,7 +93,7 @@ def _score(command: str, job: Job) -> str:
         table = pa.table(texts | {model.spec.data.id or "id": pa.array(rows.ids, pa.string())})
         name, records = f"{job.task}-predict.jsonl", prediction_records(table, model.answers(rows), model.spec)
     RunFolder(job.folder).write(name, _json_lines(records))
-    return f"Written: {job.folder / name}"
+    return f"Written: {url_of(job.folder / name)}"
 
 
 def run_without_t5x(command: str, files: Sequence[str], bindings: Sequence[str], folders: Sequence[Path] = ()) -> str:

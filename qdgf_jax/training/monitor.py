@@ -56,7 +56,7 @@ class Monitor:
         self._task = self._bar.add_task("Compiling", total=steps, completed=progress.step)
         self._bar.start()
         self._pending: list[tuple[Outcome, float, float]] = []
-        self._last_line = time.monotonic()
+        self._is_compiling, self._last_line = True, time.monotonic()
 
     def step_done(self, outcome: Outcome, rows: float, seconds: float) -> None:
         self._pending.append((outcome, rows, seconds))
@@ -73,7 +73,9 @@ class Monitor:
 
         status = f"loss {loss:.3f}, {speed:.1f} rows/s"
         self._bar.update(self._task, description=status)
-        if not self._is_live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        if self._is_compiling:  # its time says nothing about the rest
+            self._is_compiling, self._last_line = False, time.monotonic()
+        elif not self._is_live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             minutes = np.median(seconds) * (self._steps - self._progress.step) / 60
             _log.info("Step %d of %d: %s, %.0f min left", self._progress.step, self._steps, status, minutes)
             self._last_line = time.monotonic()

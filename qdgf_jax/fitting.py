@@ -14,6 +14,7 @@ from qdgf_jax.data.checks import check_dataset
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.names import suggestion
 from qdgf_jax.data.rows import Prediction, Rows
+from qdgf_jax.data.seen import describe_seen
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.encoding.feed import Feed
 from qdgf_jax.encoding.mixing import epoch_order, restrict
@@ -29,7 +30,7 @@ from qdgf_jax.models.source import TRAINING_FOLDERS, ModelSource
 from qdgf_jax.models.tensor_files import Tensors
 from qdgf_jax.reports.html import render_report
 from qdgf_jax.reports.tokens import token_figures
-from qdgf_jax.runs import CALIBRATION, MEMO, REPORT, RESULTS, RunFolder, out_folder, rows_fingerprint
+from qdgf_jax.runs import CALIBRATION, MANIFEST, MEMO, REPORT, RESULTS, SEEN, RunFolder, out_folder, rows_fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
@@ -60,10 +61,14 @@ def train(
     """
     given = user_bindings(gin_files, bindings, model=model, epochs=epochs, max_length=max_length, seed=seed)
     spec = spec if isinstance(spec, Spec) else load_spec(spec, data_dir)
-    dataset = open_dataset(spec)
+    dataset, run = open_dataset(spec), RunFolder(out_folder(out))
+    # Before the default model is downloaded only to be refused.
+    stored = run.manifest().get("settings", {}).get("Model.name") if run.has(MANIFEST) else None
+    if "Model.name" not in given and stored not in (None, Settings().model.name):
+        raise UserError(f"{run.path} holds a run of {stored}. Repeat its whole command, or choose another --out.")
     for warning in check_dataset(dataset).warnings:
         _log.warning("%s", warning)
-    return train_on(dataset, resolve_settings(given), out_folder(out))
+    return train_on(dataset, resolve_settings(given), run.path)
 
 
 def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | None = None) -> TrainedModel:
@@ -87,6 +92,8 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
     for warning in token_figures(members[0][1], dataset, settings.model.name, most_rows=3000).warnings:
         _log.warning("%s", warning)
     with jobs.claim(run, manifest):
+        if is_writer():
+            run.write(SEEN, describe_seen(dataset.train))
         dev_answers: dict[str, Prediction] = {}
         progresses = []
         for number, (folder, classifier) in enumerate(members):

@@ -24,7 +24,7 @@ MANIFEST, MEMO, CALIBRATION, RESULTS, REPORT = (
     "results.json",
     "report.html",
 )
-SELECTION = "selection.json"
+SEEN, SELECTION = "seen.json", "selection.json"
 
 # These change a result only through rounding and dropout's masks, so a run may resume with other values.
 _FREE_SETTINGS = (

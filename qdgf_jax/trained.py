@@ -1,7 +1,7 @@
 """A trained model: loading, predicting and scoring."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from qdgf_jax.data.answers import prediction_records
 from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs
 from qdgf_jax.data.extraction import to_rows
 from qdgf_jax.data.rows import Prediction, Rows
+from qdgf_jax.data.seen import read_seen, unseen
 from qdgf_jax.data.spec import Spec
 from qdgf_jax.data.tables import as_table
 from qdgf_jax.data.writers import write_predictions
@@ -28,7 +29,7 @@ from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.recipes.preparations import PREPARATIONS
-from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, RunFolder, rows_fingerprint
+from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, SEEN, RunFolder, rows_fingerprint
 from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.t5x_runs import T5XRun, open_run
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from qdgf_jax.evaluation.results import Results
 
 _log = logging.getLogger(__name__)
+_CHANGED = "The training rows have changed since this run. Give the rows to score with --data."
 
 
 def build_classifier(
@@ -100,7 +102,10 @@ class TrainedModel:
         """One dict per row, with each main task's label and probabilities.
 
         `rows` is an iterable of dicts, an Arrow table or a data frame; only its text columns are needed.
+        Where the spec has one text column, a list of texts will do.
         """
+        if isinstance(rows, list | tuple) and len(columns := self.spec.data.text) == 1:
+            rows = [{columns[0]: row} if isinstance(row, str) else row for row in rows]
         table = as_table(rows)
         if not table.num_rows:
             return []
@@ -144,38 +149,68 @@ class TrainedModel:
 
         return {split: Results.from_json(stored) for split, stored in self.run.read(RESULTS).items()}
 
-    def dataset(self) -> Dataset:
-        """The rows that the run was trained and scored on, read again from the spec's files."""
+    def _current_dataset(self) -> Dataset:
         mixing = self.settings.mixing
         whole = open_dataset(Spec.model_validate(self.run.manifest()["given_spec"]))
         whole = replace(whole, skipped=(*(mixing.questions or ()), *mixing.weights))  # training checked these names
-        dataset = replace(restrict(whole, mixing), spec=self.spec)
-        # Changed rows can move a seeded split, and the model would then be scored on rows that it was trained on.
-        if rows_fingerprint(dataset.train) != self.run.manifest()["rows"]["train"]:
-            raise UserError("The training rows have changed since this run. Give the rows to score with --data.")
-        return dataset
+        return restrict(whole, mixing)
+
+    def _was_trained_on(self, dataset: Dataset) -> bool:
+        return rows_fingerprint(dataset.train) == self.run.manifest()["rows"]["train"]
+
+    def dataset(self) -> Dataset:
+        """The rows that the run was trained and scored on, read again from the spec's files."""
+        if not self._was_trained_on(dataset := self._current_dataset()):
+            raise UserError(_CHANGED)
+        return replace(dataset, spec=self.spec)
+
+    def _unseen(self, rows: Rows) -> Rows:
+        return unseen(rows, self.run.read(SEEN, read_seen))
+
+    def _rows_of_split(self, split: str) -> tuple[Rows, Rows | None]:
+        """The rows to score, and the training rows if they are still as they were."""
+        dataset = self._current_dataset()
+        if not len(rows := dataset.splits.get(split, dataset.train.take([]))):
+            filled = [name for name, part in dataset.splits.items() if len(part)]
+            raise UserError(f"The data has no {split} rows. Choose the split {' or '.join(filled)}, or give a file.")
+        if self._was_trained_on(dataset):
+            return rows, dataset.train
+        # Changed rows can move a seeded split, and the model must not be scored on rows that it was trained on.
+        is_comparable = self.run.has(SEEN) and all(
+            name in dataset.spec.tasks and (task.type == "class" or task.labels == dataset.spec.tasks[name].labels)
+            for name, task in self.spec.tasks.items()
+        )
+        if not is_comparable or not len(new := self._unseen(rows)):
+            raise UserError(_CHANGED)
+        _log.warning(
+            "The training rows have changed since this run, so there are no baselines. Of the %d %s rows, the %d "
+            "that it was not trained on are scored.",
+            *(len(rows), split, len(new)),
+        )
+        return new, None
+
+    def _rows_of_file(self, path: str | Path, encoding: str | None) -> tuple[Rows, Rows | None]:
+        rows = load_rows(path, self.spec, PREPARATIONS, encoding=encoding)
+        if self.run.has(SEEN) and (seen := len(rows) - len(self._unseen(rows))):
+            _log.warning(
+                "The model was trained on %d of these %d texts, so the scores flatter it. The test split holds rows "
+                "that were set aside.",
+                *(seen, len(rows)),
+            )
+        try:
+            return rows, self.dataset().train
+        except UserError:
+            _log.info("The training data is not at hand, so there are no baselines.")
+            return rows, None
 
     def evaluate(self, split: str = "test", data: str | Path | None = None, encoding: str | None = None) -> "Results":
         """Scores on a split of the spec's data, or on the labelled file `data`, beside the baselines."""
         from qdgf_jax.evaluation.baselines import baseline_predictions
         from qdgf_jax.evaluation.results import assess
 
-        if data is None:
-            dataset = self.dataset()
-            if not len(rows := dataset.splits.get(split, dataset.train.take([]))):
-                filled: Sequence[str] = [name for name, part in dataset.splits.items() if len(part)]
-                raise UserError(f"The data has no {split} rows. Choose --split {' or '.join(filled)}, or give --data.")
-            train: Rows | None = dataset.train
-        else:
-            split, rows = Path(data).name, load_rows(data, self.spec, PREPARATIONS, encoding=encoding)
-            try:
-                train = self.dataset().train
-            except UserError:
-                _log.info("The training data is not at hand, so there are no baselines.")
-                train = None
-        answers = self.answers(rows)
+        rows, train = self._rows_of_split(split) if data is None else self._rows_of_file(data, encoding)
         baselines = {} if train is None else baseline_predictions(self.spec, train, [rows])[0]
-        return assess(self.spec, split, rows, answers, baselines)
+        return assess(self.spec, split if data is None else Path(data).name, rows, self.answers(rows), baselines)
 
 
 def load(run: str | Path) -> TrainedModel:

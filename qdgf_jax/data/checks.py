@@ -110,7 +110,7 @@ def _task_warnings(found: TaskFindings, rows: Mapping[str, int]) -> Iterator[str
         yield f"fewer than {RARE_LABEL} training rows have each of the labels {listing(rare)}."
     for split in ("dev", "test"):
         if rows[split] and found.labelled[split] < FEW_HELD_OUT:
-            yield f"only {found.labelled[split]} {split} rows are labelled, so a {split} score will say little."
+            yield f"there are only {found.labelled[split]} {split} answers, so a {split} score will say little."
 
 
 def _row_warnings(

@@ -83,4 +83,4 @@ def read_delimited(source: Source, rows: int) -> Iterator[pa.Table]:
     for table in grid_tables(
         lambda: _parse(read_lines(source), name, strict=True, **dialect), name, source.expected, rows
     ):
-        yield table.replace_schema_metadata(style)
+        yield table.replace_schema_metadata(table.schema.metadata | style)

@@ -125,7 +125,7 @@ def _part(table: pa.Table, indices: Sequence[int], dataset: str) -> pa.Table:
     if len(indices) == len(table):
         return table
     # Messages count rows within the part, so they must name it.
-    notes = {b"source": os.fsencode(f"{source_name(table)}, data set {quote(dataset)}")}
+    notes = {b"source": os.fsencode(f"{source_name(table)}, data set {quote(dataset)}"), b"lines": b""}
     return table.take(indices).replace_schema_metadata((table.schema.metadata or {}) | notes)
 
 

@@ -67,8 +67,8 @@ def open_text(source: Source) -> Iterator[IO[str]]:
         raise UserError(f'The `encoding` {encoding!r} is unknown. Try "utf-8", "cp1252" or "utf-16".') from None
     except UnicodeError:
         raise UserError(
-            f"{source.path} is not {source.encoding} text. Save it as UTF-8, or set the spec's `encoding` key "
-            'in [data], for example to "cp1252" or "utf-16". Commands that take a file have --encoding.'
+            f"{source.path} is not {source.encoding} text. Save it as UTF-8, or name its encoding, such as cp1252 or "
+            "utf-16: with --encoding for a file on the command line, and with `encoding` in [data] for a spec's files."
         ) from None
 
 

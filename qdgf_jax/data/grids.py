@@ -61,7 +61,7 @@ def _columns(batch: Sequence[Line], width: int) -> list[Sequence[Any]]:
 
 
 def grid_tables(
-    lines: Callable[[], Iterable[Line]], name: str, expected: Sequence[str], rows: int
+    lines: Callable[[], Iterable[Line]], name: str, expected: Sequence[str], rows: int, unit: str = "line"
 ) -> Iterator[pa.Table]:
     """Reads `lines()` once to check them and settle the columns' types, and once more to yield them."""
     sample = list(islice((line for line in lines() if filled(line[1])), HEADER_SEARCH_ROWS))
@@ -69,7 +69,7 @@ def grid_tables(
     if header is None:
         raise UserError(f"{name} is empty.")
     if header is not sample[0]:
-        _log.info("%s: the header is in line %d; what is above it is left out.", name, header[0])
+        _log.info("%s: the header is in %s %d; what is above it is left out.", name, unit, header[0])
     names = [(cell_text(cell) or "").strip() for cell in header[1]]
     if len(names) > MAX_COLUMNS:
         raise UserError(f"{name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -78,7 +78,9 @@ def grid_tables(
     schema = pa.schema([(names[i] or f"column{i + 1}", arrow_type(kinds[i])) for i in kept])
     for batch in batched(_body(lines(), header), rows):
         columns = _columns(batch, len(names))
-        yield pa.table([to_array(columns[i], type) for i, type in zip(kept, schema.types, strict=True)], schema=schema)
+        arrays = [to_array(columns[i], type) for i, type in zip(kept, schema.types, strict=True)]
+        notes = {"unit": unit, "lines": "".join(f"{number} " for number, _ in batch)}
+        yield pa.table(arrays, schema=schema.with_metadata(notes))
 
 
 def _survey(body: Iterable[Line], names: Sequence[str], name: str, rows: int) -> list[set[Any]]:

@@ -75,7 +75,7 @@ def _why_no_task(profile: Profile, type: TaskType, language: Profile | None) -> 
     if type == "text":
         if profile.is_wordy:
             return "it is free text; add it to `text` if it is known when you predict"
-        return "its values are too varied for classes, as with an identifier"
+        return "its values are too varied for classes; if it identifies a row, name it as `id` in [data]"
     if type == "class" and len(profile.counts) > MOST_SIDE_CLASSES:
         return f"it has {len(profile.counts):,} different values, too many for a side question"
     if type == "class" and language and gives_language_away(profile, language):

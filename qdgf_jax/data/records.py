@@ -13,6 +13,7 @@ import pyarrow as pa
 from qdgf_jax.data.cells import arrow_type, batched, kinds_of, to_array
 from qdgf_jax.data.files import Source, format_suffix, open_text, read_lines
 from qdgf_jax.data.limits import MAX_COLUMNS
+from qdgf_jax.data.names import fold
 from qdgf_jax.errors import UserError
 
 Record = Mapping[str, Any]
@@ -27,13 +28,28 @@ def record_tables(records: Callable[[], Iterable[Record]], name: str, rows: int)
             raise UserError(f"{name} has more than {MAX_COLUMNS:,} different keys, which is the limit.")
         for key in keys:
             kinds[key] |= kinds_of([record.get(key) for record in batch])
+    usual = _usual_spellings(kinds, records)
+    for other, key in usual.items():
+        kinds[key] |= kinds.pop(other)
     types = {key: arrow_type(seen) for key, seen in kinds.items()}
-    for batch in batched(records(), rows):
+    respelt = ({usual.get(key, key): x for key, x in record.items()} for record in records())
+    for batch in batched(respelt if usual else records(), rows):
         try:
             yield pa.table({str(k): to_array([record.get(k) for record in batch], type) for k, type in types.items()})
         except UnicodeEncodeError as error:
             half = error.object[max(error.start - 30, 0) : error.end]
             raise UserError(f"{name} holds half of a character (a lone surrogate) at {half!r}. Remove it.") from None
+
+
+def _usual_spellings(keys: Iterable[str], records: Callable[[], Iterable[Record]]) -> dict[str, str]:
+    """Keys such as `Title` and `title` are one column, under its first name, unless a record has both."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for key in keys:
+        spellings[fold(str(key))].append(key)
+    groups = [group for group in spellings.values() if len(group) > 1]
+    for record in records() if groups else ():
+        groups = [group for group in groups if sum(key in record for key in group) < 2]
+    return {other: first for first, *others in groups for other in others}
 
 
 def _decode(text: str, where: str) -> Any:

@@ -11,8 +11,10 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from qdgf_jax.buckets import fetched, local_path, url_of
 from qdgf_jax.data.documents import StrictTable
+from qdgf_jax.data.files import format_suffix
 from qdgf_jax.data.limits import MAX_OPTIONS, MAX_TASKS
 from qdgf_jax.data.names import fold, listing, quote, suggestion
+from qdgf_jax.data.tables import SUFFIXES
 from qdgf_jax.errors import UserError
 
 TaskType = Literal["class", "multilabel", "regression", "distribution", "text", "tags", "spans"]
@@ -195,6 +197,8 @@ def _check_task_on_data(task: Task, data: Data) -> None:
 
 def load_spec(path: str | Path, data_dir: str | Path | None = None) -> Spec:
     """Reads a TOML spec. Its data paths become absolute, starting from `data_dir` or else the spec's folder."""
+    if format_suffix(Path(path)) in set(SUFFIXES) - {".txt"}:
+        raise UserError(f"{path} is a table, and a spec is needed here. `qdgf init` writes one for it.")
     path = fetched(path)
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -45,9 +45,12 @@ _READERS: dict[str, Callable[[Source, int], Iterator[pa.Table]]] = {
     **dict.fromkeys(CONLL_SUFFIXES, read_conll),
 }
 
+SUFFIXES = tuple(_READERS)
+
 
 def table_note(table: pa.Table, key: str) -> str:
-    """What the reader noted about the table: `source`, `first_row`, and for CSV `delimiter` and `bom`."""
+    """What the reader noted about the table: `source` and `first_row`; for CSV and workbooks the rows' `lines`, and
+    their `unit`; for CSV `delimiter` and `bom`."""
     return (table.schema.metadata or {}).get(key.encode(), b"").decode(errors="surrogateescape")
 
 
@@ -56,7 +59,9 @@ def source_name(table: pa.Table) -> str:
 
 
 def row_name(table: pa.Table, index: int) -> str:
-    """Where a row is, for a message. Rows count from 1, under the header."""
+    """Where a row is, for a message. That is the file's own numbering if it has one, or else the count of rows."""
+    if lines := table_note(table, "lines").split():
+        return f"{source_name(table)}, {table_note(table, 'unit')} {lines[index]}"
     return f"{source_name(table)}, row {int(table_note(table, 'first_row') or 1) + index}"
 
 
@@ -112,7 +117,9 @@ def read_table(
     sheet: str | None = None,
 ) -> pa.Table:
     """The whole file with every column as strings, and null for blank. The arguments are `stream_table`'s."""
-    table = pa.concat_tables(map(text_table, stream_table(path, encoding, columns, optional=optional, sheet=sheet)))
+    parts = list(map(text_table, stream_table(path, encoding, columns, optional=optional, sheet=sheet)))
+    lines = {b"lines": "".join(table_note(part, "lines") for part in parts)}
+    table = pa.concat_tables(parts).replace_schema_metadata(parts[0].schema.metadata | lines)
     if not len(table):
         raise UserError(f"{path} is empty: it has a header but no rows.")
     return table

@@ -104,4 +104,4 @@ def read_workbook(source: Source, rows: int) -> Iterator[pa.Table]:
             ) from None
     if errors := sum(isinstance(cell, CellError) for row in sheet.iter_rows(preserve_errors=True) for cell in row):
         _log.warning("%s: %d cells hold an error such as #N/A, and are read as blank.", source.path, errors)
-    yield from grid_tables(lambda: _lines(sheet), str(source.path), source.expected, rows)
+    yield from grid_tables(lambda: _lines(sheet), str(source.path), source.expected, rows, unit="row")

@@ -112,6 +112,8 @@ def _write_workbook(chunks: Chunks, spec: Spec, path: Path) -> None:
                 raise UserError(
                     f"A sheet holds {_EXCEL_ROWS:,} rows and {_EXCEL_COLUMNS:,} columns. Write to .csv or .parquet."
                 )
+            for column, name in enumerate([] if written else table.column_names):
+                sheet.set_column(column, column, min(max(len(name) + 2, 12), 60))
             body = zip(*(column.to_pylist() for column in table.columns), strict=True)
             for row in chain([] if written else [table.column_names], body):
                 for column, value in enumerate(row):
@@ -196,7 +198,7 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
     if write is None or out.is_dir() or names_in(out) not in ([], [out.name]):
         suffixes = " ".join([*_TEXT_WRITERS, *_BINARY_WRITERS])
         raise UserError(f"Cannot write predictions to {out}. Name a file that ends in one of {suffixes}.")
-    target = Path(os.path.realpath(out))
+    target, verb = Path(os.path.realpath(out)), "Replaced" if names_in(out) else "Wrote"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".qdgf-", suffix=".partial", dir=target.parent) as folder:
@@ -208,3 +210,4 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror or error}.") from None
     publish(out)
+    _log.info("%s %s.", verb, out)

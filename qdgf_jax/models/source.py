@@ -89,10 +89,10 @@ class ModelSource:
             response = getattr(error, "response", getattr(error.__cause__, "response", None))
             if name != "config.json" and response is not None and response.status_code == 404:
                 return None
-            reason = str(error).strip().splitlines()[0]
+            reason = str(error).strip().splitlines()[0] if response is None else f"HTTP status {response.status_code}"
             raise ModelUnavailable(
                 f"The model {self.name} is not a folder, and its {name} cannot be had from huggingface.co ({reason}). "
-                "Give --model a model's name, a folder or a run."
+                "Check the spelling, and give --model a model's name, a folder or a run."
             ) from error
         # The cache also remembers which files a model lacks.
         return Path(cached) if isinstance(cached, str) else None

@@ -74,10 +74,10 @@ class Monitor:
         status = f"loss {loss:.3f}, {speed:.1f} rows/s"
         self._bar.update(self._task, description=status)
         if self._is_compiling:  # its time says nothing about the rest
-            self._is_compiling, self._last_line = False, time.monotonic()
+            self._is_compiling, self._last_line = False, time.monotonic() - _SECONDS_BETWEEN_LINES + 5
         elif not self._is_live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             minutes = np.median(seconds) * (self._steps - self._progress.step) / 60
-            _log.info("Step %d of %d: %s, %.0f min left", self._progress.step, self._steps, status, minutes)
+            _log.info("Step %d of %d: %s, %d min left", self._progress.step, self._steps, status, np.ceil(minutes))
             self._last_line = time.monotonic()
 
     def record_dev(self, scalars: Mapping[str, float], is_best: bool) -> None:

@@ -181,3 +181,31 @@ def test_help_and_prediction_leave_slow_libraries_alone():
         f"import qdgf_jax.trained; assert not {slow} & set(sys.modules), {slow} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_after_labels_are_corrected_no_training_row_is_scored(qdgf, trained, demo_spec, tmp_path):
+    run, data = (
+        shutil.copytree(trained.run.path, tmp_path / "run"),
+        shutil.copytree(demo_spec.parent, tmp_path / "data"),
+    )
+    table = data / "synthetic_recipes.csv"
+    assert qdgf_jax.train(data / demo_spec.name, run, bindings=trained.settings.bindings())  # notes the data's place
+    before = json.loads(qdgf("evaluate", run, "--json")[1])["tasks"]["course"]
+    table.write_text(table.read_text("utf-8").replace(",train,", ",test,", 5), "utf-8")
+    _, output, messages = qdgf("evaluate", run, "--json")
+    after = json.loads(output)["tasks"]["course"]
+    assert (after["rows"], after["accuracy"]) == (before["rows"], before["accuracy"]) and "have changed" in messages
+    assert f"trained on {len(trained.dataset().train)} of these" in qdgf("evaluate", run, "--data", table)[2]
+
+
+def test_ordinary_slips_get_their_own_advice(qdgf, trained, demo_spec, tmp_path):
+    assert "qdgf init" in qdgf("train", demo_spec.with_name("synthetic_recipes.csv"), "--out", tmp_path)[2]
+    assert "Repeat its whole command" in qdgf("train", demo_spec, "--out", trained.run.path)[2]
+    assert qdgf("--version")[1].startswith("qdgf 0.")
+
+
+def test_rows_may_spell_a_key_differently(trained):
+    plain, other = trained.predict(
+        [{"title": "Soup", "instructions": "Stir."}, {"Title": "Soup", "instructions": "Stir."}]
+    )
+    assert plain["course_probabilities"] == pytest.approx(other["course_probabilities"], abs=1e-5)

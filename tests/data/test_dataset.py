@@ -36,7 +36,7 @@ def test_headers_and_split_names_in_any_case(load_table):
 
 
 def test_a_label_outside_declared_options_names_row_and_value(load_table):
-    with pytest.raises(UserError, match=r"row 2 \(id r2\): 'Mian'.*Did you mean 'main'"):
+    with pytest.raises(UserError, match=r"line 3 \(id r2\): 'Mian'.*Did you mean 'main'"):
         load_table("id,text,label\nr1,a,main\nr2,b,Mian\n", 'options = ["main", "side"]')
 
 
@@ -64,7 +64,7 @@ def test_training_rows_without_text_are_left_out(load_table, caplog):
 @pytest.mark.parametrize(
     ("content", "task", "message"),
     [
-        ("text,label,split\na,x,holdout\n", "", "row 1: 'split' is 'holdout'"),
+        ("text,label,split\na,x,holdout\n", "", "line 2: 'split' is 'holdout'"),
         ("text,label,split\na,x,train\n", SIDE, r"no column 'side' \(`tasks.side`"),
         ("text,label,split\na,x,test\n", "", "no training row"),
     ],

@@ -24,7 +24,7 @@ def test_multilabel_columns(load_table):
     task = 'type = "multilabel"\ncolumns = ["hot", "cheap"]'
     data = load_table("text,cheap,hot\na,1,1.0\nb,0,FALSE\nc,x,\nd,,\n", task)
     assert data.train.labels["label"] == [("hot", "cheap"), (), ("cheap",), None]
-    with pytest.raises(UserError, match=r"row 1.*'2' in 'cheap'"):
+    with pytest.raises(UserError, match=r"line 2.*'2' in 'cheap'"):
         load_table("text,cheap,hot\na,2,1\n", task)
 
 

@@ -49,5 +49,5 @@ def test_oven_settings_arrive_normalised_with_their_questions(paper):
 def test_a_bad_setting_names_its_file_and_row(tmp_path):
     table = SPEC.with_name("paper_synthetic.csv").read_text("utf-8")
     (tmp_path / "paper_synthetic.csv").write_text(table.replace("T: 190°C", "T: hot", 1), "utf-8")
-    with pytest.raises(UserError, match=r"paper_synthetic\.csv, row 3, column 'oven_settings'.*'hot'"):
+    with pytest.raises(UserError, match=r"paper_synthetic\.csv, line 4, column 'oven_settings'.*'hot'"):
         load_dataset(load_spec(SPEC, tmp_path), PREPARATIONS)

@@ -144,8 +144,10 @@ def _tuning_rows(dataset: Dataset, settings: Settings) -> Rows:
 
 
 def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
-    order = partial(epoch_order, train, [task.name for task in classifier.spec.main_tasks], settings.mixing)
-    return jobs.make_feed(classifier.examples(train), settings, order)
+    order = partial(epoch_order, train, [task.name for task in classifier.spec.main_tasks])
+    feed = jobs.make_feed(classifier.examples(train), settings, partial(order, settings.mixing))
+    feed.end_with(partial(order, replace(settings.mixing, main_share=1)), settings.training.tail_start(len(feed.steps)))
+    return feed
 
 
 def fit_classifier(

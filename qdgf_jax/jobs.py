@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from qdgf_jax import runtime
-from qdgf_jax.encoding.feed import Examples, Feed
+from qdgf_jax.encoding.feed import Examples, Feed, RowOrder
 from qdgf_jax.errors import UserError
 from qdgf_jax.families.classifier import Learner
 from qdgf_jax.models.layers import Params
@@ -34,9 +34,7 @@ def claim(run: RunFolder, manifest: Mapping[str, Any]) -> AbstractContextManager
     return run.claim(manifest) if is_writer() else nullcontext()
 
 
-def make_feed(
-    examples: Examples, settings: Settings, row_order: Callable[[np.random.Generator], np.ndarray] | None = None
-) -> Feed:
+def make_feed(examples: Examples, settings: Settings, row_order: RowOrder | None = None) -> Feed:
     training = settings.training
     return Feed(
         examples,

@@ -1,7 +1,7 @@
 """Span corruption on unlabelled text, to specialise a model before it is fine-tuned."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from qdgf_jax import jobs
 from qdgf_jax.buckets import fetched, local_path
 from qdgf_jax.data.extraction import cells_of, readable_text
 from qdgf_jax.data.tables import read_table
-from qdgf_jax.encoding.feed import Examples
+from qdgf_jax.encoding.feed import Examples, RowOrder
 from qdgf_jax.encoding.packing import Example
 from qdgf_jax.encoding.span_corruption import MIN_TOKENS, corrupt, corrupted_lengths, longest_text
 from qdgf_jax.encoding.tokenizer import END, Tokenizer, tokenize_fields
@@ -96,7 +96,7 @@ def fit_text_to_text(
     settings: Settings,
     out: Path,
     rows: Mapping[str, str],
-    row_order: Callable[[np.random.Generator], np.ndarray] | None = None,
+    row_order: RowOrder | None = None,
 ) -> Path:
     """Trains on any pairs of inputs and targets, and keeps the weights with the lowest loss on `dev`."""
     run, manifest = RunFolder(out), {"kind": "text-to-text", "settings": settings.bindings(), "rows": rows}

@@ -8,6 +8,8 @@ import numpy as np
 
 from qdgf_jax.encoding.packing import Batch, Example, Shape, choose_shape, collate, pack, stream_lengths
 
+RowOrder = Callable[[np.random.Generator], np.ndarray]  # draws the rows of one epoch
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -45,23 +47,23 @@ class Feed:
         seed: int,
         epochs: float,
         steps: int | None = None,
-        row_order: Callable[[np.random.Generator], np.ndarray] | None = None,
+        row_order: RowOrder | None = None,
     ) -> None:
         """`batch_size` is the mean number of examples in a step; `steps`, where given, replaces `epochs`.
 
-        `row_order` draws the rows of one epoch; by default each comes once.
+        Without `row_order`, each row comes once in an epoch.
         """
         self.examples = examples
         self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 4)
-        self._seed, self._row_order, self._batch_size = seed, row_order, batch_size
+        self._seed, self._batch_size = seed, batch_size
         self._sources = np.zeros(len(examples.rows), int) if examples.sources is None else examples.sources
         self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]
 
-        first = self._packs(0)
+        first = self._packs(0, row_order)
         self.packs_per_step = _round_size(min(len(first), batch_size * len(first) / sum(map(len, first))))
         self.steps: list[Step] = []
         for epoch in itertools.count():
-            planned = self._steps(epoch, self._packs(epoch) if epoch else first)
+            planned = self._steps(epoch, self._packs(epoch, row_order) if epoch else first)
             if epoch == 0:
                 self.steps_per_epoch = len(planned)
             wanted = steps - len(self.steps) if steps else max(1, round((epochs - epoch) * len(planned)))
@@ -69,11 +71,17 @@ class Feed:
             if wanted <= len(planned):
                 break
 
-    def _packs(self, epoch: int) -> list[list[int]]:
+    def end_with(self, row_order: RowOrder, first: int) -> None:
+        """From the step `first` on, `row_order` draws the rows."""
+        epochs = itertools.count(self.steps[-1].epoch + 1)
+        drawn = (step for epoch in epochs for step in self._steps(epoch, self._packs(epoch, row_order)))
+        self.steps[first:] = [Step(old.epoch, new.packs) for old, new in zip(self.steps[first:], drawn, strict=False)]
+
+    def _packs(self, epoch: int, row_order: RowOrder | None) -> list[list[int]]:
         random = np.random.default_rng([self._seed, epoch])
         order = np.arange(len(self.examples.rows))
-        if self._row_order is not None:
-            rows = self._row_order(random)
+        if row_order is not None:
+            rows = row_order(random)
             order = np.repeat(order, np.bincount(rows, minlength=self.examples.rows[-1] + 1)[self.examples.rows])
         random.shuffle(order)
         parts = (order[self._sources[order] == source] for source in np.unique(self._sources))

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Mixing:
-    """A training protocol. The defaults change nothing."""
+    """A training protocol. The defaults leave nothing out."""
 
     languages: Sequence[str] | None = None  # train only on these; dev and test keep all (zero-shot)
     rows_per_language: int | Mapping[str, int] | None = None  # few-shot; a mapping caps only those that it names
@@ -27,7 +27,7 @@ class Mixing:
     main_tasks: Sequence[str] | None = None
     weights: Mapping[str, float] = field(default_factory=dict)  # by task, in place of the spec's
     language_temperature: float = 1.0  # a language's share of an epoch follows rows ** (1 / temperature)
-    main_temperature: float = 1.0  # the same for rows with a main label against those without, where they are fewer
+    main_share: float = 0.5  # of an epoch, at least, for rows with a main label, so that side rows do not drown them
     dataset_smoothing: float = 1.0  # a data set's share follows rows ** smoothing; MaChAmp's paper uses 0.5
     slice_seed: int = 0  # which rows the caps keep; apart from the training seed, so that seeds share their rows
     evaluation_rows: int | None = None  # a cap on dev and on test
@@ -42,9 +42,10 @@ class Mixing:
         for name in ("max_rows", "main_labels", "evaluation_rows"):
             _require_count(name, getattr(self, name), least=1)
         _require_count("slice_seed", self.slice_seed, least=0)
-        for name in ("language_temperature", "main_temperature"):
-            if not getattr(self, name) > 0:
-                raise UserError(f"Mixing.{name} is {getattr(self, name)}; give a number above 0.")
+        if not self.language_temperature > 0:
+            raise UserError(f"Mixing.language_temperature is {self.language_temperature}; give a number above 0.")
+        if not 0 <= self.main_share <= 1:
+            raise UserError(f"Mixing.main_share is {self.main_share}; give a share from 0 to 1.")
         if not 0 <= self.dataset_smoothing <= 1:
             raise UserError(f"Mixing.dataset_smoothing is {self.dataset_smoothing}; give an exponent from 0 to 1.")
         for task, weight in self.weights.items():
@@ -77,22 +78,22 @@ def epoch_order(rows: Rows, main_tasks: Iterable[str], mixing: Mixing, rng: np.r
     come up differ by one at most.
     """
     has_main = _has_label(rows, main_tasks)
-    main_rows, side_rows = has_main.sum(), (~has_main).sum()
-    main_boost = (main_rows / side_rows) ** (1 / mixing.main_temperature - 1) if 0 < main_rows < side_rows else 1
-    if len(rows) == 0 or mixing.language_temperature == mixing.dataset_smoothing == main_boost == 1:
+    is_scarce = 0 < has_main.sum() < mixing.main_share * len(rows)
+    if len(rows) == 0 or (mixing.language_temperature == mixing.dataset_smoothing == 1 and not is_scarce):
         return rng.permutation(len(rows))
     datasets = rows.datasets or [""] * len(rows)
     groups = defaultdict(list)
-    for index, group in enumerate(zip(rows.languages, datasets, has_main & (main_boost != 1), strict=True)):
+    for index, group in enumerate(zip(rows.languages, datasets, has_main & is_scarce, strict=True)):
         groups[group].append(index)
 
     language_rows, dataset_rows = Counter(rows.languages), Counter(datasets)
+    had, wanted = (has_main.mean(), mixing.main_share) if is_scarce else (0.0, 0.0)
     shares = [
         len(members)
         * (language_rows[language] / len(rows)) ** (1 / mixing.language_temperature - 1)
         * dataset_rows[name] ** (mixing.dataset_smoothing - 1)
-        * (main_boost if is_boosted else 1)
-        for (language, name, is_boosted), members in groups.items()
+        * (wanted / had if is_main else (1 - wanted) / (1 - had))
+        for (language, name, is_main), members in groups.items()
     ]
     quotas = _apportion(len(rows), np.array(shares))
     drawn = [np.resize(rng.permutation(members), quota) for members, quota in zip(groups.values(), quotas, strict=True)]

@@ -48,8 +48,7 @@ class Job:
         return self.optimizer.rate(step, len(self.feed.steps), self.frozen_steps)
 
     def controls(self, step: int) -> Controls:
-        steps = len(self.feed.steps)
-        in_tail = step >= steps * (1 - self.training.main_only_tail)
+        in_tail = step >= self.training.tail_start(len(self.feed.steps))
         weights = self.task_weights * self.is_main if in_tail else self.task_weights
         return Controls.of(self.rate(step), self.optimizer, weights, self.training.seed, step, step < self.frozen_steps)
 

@@ -25,6 +25,9 @@ class Training:
     logit_adjustment: Annotated[float, Field(ge=0)] = 0.0  # at 1, predictions treat all classes as equally common
     score_test: bool = True  # whether the report also scores the test rows
 
+    def tail_start(self, steps: int) -> int:
+        return steps - round(self.main_only_tail * steps)
+
 
 @dataclass(frozen=True)
 class Pretraining:

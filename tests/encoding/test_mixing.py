@@ -163,9 +163,11 @@ def test_smoothing_follows_the_root_of_a_data_sets_size():
     assert Counter(rows.take(order).datasets) == {"large": 103 - small, "small": small}
 
 
-@pytest.mark.parametrize(("labelled", "temperature", "expected"), [(100, 1, 100), (100, 2, 250), (900, 2, 900)])
-def test_scarce_main_labels_come_up_more_often_and_plentiful_ones_do_not(labelled, temperature, expected):
+@pytest.mark.parametrize(
+    ("labelled", "share", "expected"), [(100, 0, 100), (100, 0.5, 500), (100, 1, 1000), (900, 0.5, 900)]
+)
+def test_scarce_main_labels_come_up_more_often_and_plentiful_ones_do_not(labelled, share, expected):
     labels = {"topic": ["a" if i < labelled else None for i in range(1000)], "source": ["a"] * 1000}
     rows = Rows([("text",)] * 1000, ["en"] * 1000, [None] * 1000, labels)
-    order = epoch_order(rows, ["topic"], Mixing(main_temperature=temperature), np.random.default_rng(0))
-    assert len(order) == 1000 and (order < labelled).sum() == expected  # 10 to 30 are the roots of 100 and 900
+    order = epoch_order(rows, ["topic"], Mixing(main_share=share), np.random.default_rng(0))
+    assert len(order) == 1000 and (order < labelled).sum() == expected

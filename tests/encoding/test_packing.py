@@ -77,6 +77,13 @@ def test_a_row_order_repeats_and_drops_rows():
     assert Counter(seen(feed_of(4, row_order=lambda _: np.array([2, 0, 2, 2])))) == {1: 1, 3: 3}
 
 
+def test_the_last_steps_can_draw_other_rows():
+    feed, plain = feed_of(100, epochs=2), feed_of(100, epochs=2)
+    feed.end_with(lambda _: np.arange(10), 20)
+    assert feed.steps[:20] == plain.steps[:20] and [x.epoch for x in feed.steps] == [x.epoch for x in plain.steps]
+    assert {index for step in feed.steps[20:] for pack in step.packs for index in pack} == set(range(10))
+
+
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.lists(st.integers(3, 5), min_size=1, max_size=4), min_size=1, max_size=6))
 def test_a_marked_node_sees_exactly_its_own_path(sequences):

@@ -16,7 +16,7 @@ from qdgf_jax.data.names import suggestion
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.seen import describe_seen
 from qdgf_jax.data.spec import Spec, load_spec
-from qdgf_jax.encoding.feed import Feed
+from qdgf_jax.encoding.feed import Feed, RowOrder
 from qdgf_jax.encoding.mixing import epoch_order, restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.baselines import baseline_predictions
@@ -144,9 +144,14 @@ def _tuning_rows(dataset: Dataset, settings: Settings) -> Rows:
 
 
 def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
-    order = partial(epoch_order, train, [task.name for task in classifier.spec.main_tasks])
-    feed = jobs.make_feed(classifier.examples(train), settings, partial(order, settings.mixing))
-    feed.end_with(partial(order, replace(settings.mixing, main_share=1)), settings.training.tail_start(len(feed.steps)))
+    main = [task.name for task in classifier.spec.main_tasks]
+    has_sides = len(main) < len(classifier.spec.tasks)  # a separate model gets the other models' rows too
+
+    def order(main_share: float) -> RowOrder:
+        return partial(epoch_order, train, main, replace(settings.mixing, main_share=main_share * has_sides))
+
+    feed = jobs.make_feed(classifier.examples(train), settings, order(settings.mixing.main_share))
+    feed.end_with(order(1), settings.training.tail_start(len(feed.steps)))
     return feed
 
 

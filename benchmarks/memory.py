@@ -31,7 +31,6 @@ def main(
     rematerialise: bool = False,
 ) -> None:
     jax.config.update("jax_num_cpu_devices", devices)
-    jax.config.update("jax_disable_most_optimizations", True)  # of machine code, which is never run
     placement, optimizer = Placement(Mesh(model=model, fully_sharded=True)), Optimizer()
     example = Text(np.ones(1, np.int32)), line_of([1])
     batch = placement.put_batch(

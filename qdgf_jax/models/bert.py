@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from qdgf_jax.models.bert_config import BertConfig
-from qdgf_jax.models.layers import Numerics, Weight, dropout
+from qdgf_jax.models.layers import Numerics, Weight, dropout, split_by_pack
 from qdgf_jax.models.pointwise import biased_gelu, layer_norm
 from qdgf_jax.models.products import additive_mask, attend, attend_fused, join_heads, matmul, same_segment, split_heads
 
@@ -47,7 +47,7 @@ class _Part(nn.Module):
         return matmul(x, kernel, self.numerics.dtype) + bias
 
     def norm(self, name: str, x: Array) -> Array:
-        return Norm(self.config.layer_norm_eps, name=name)(x)
+        return split_by_pack(Norm(self.config.layer_norm_eps, name=name)(split_by_pack(x)))
 
     def drop(self, x: Array, shared_axis: int = -2) -> Array:
         return dropout(self, x, self.numerics.dropout, shared_axis)

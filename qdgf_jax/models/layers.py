@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__
 
 Params = dict[str, Any]  # arrays by their path, such as "encoder/layers_0/attention/query/kernel"
@@ -48,6 +49,15 @@ class Weight(nn.Module):
         if self.has_variable("params", self.parameter):
             return self.get_variable("params", self.parameter)
         return self.param(self.parameter, self.initialiser, self.shape)
+
+
+def split_by_pack(x: Array) -> Array:
+    """Keeps [packs, ...] split along the mesh's data axis. Left alone, the compiler follows fully sharded weights,
+    and gives each device a slice of every pack."""
+    mesh = jax.typeof(x).sharding.mesh
+    if (devices := mesh.shape.get("data", 1)) == 1 or len(x) % devices:
+        return x
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec("data")))
 
 
 def dropout(module: nn.Module, x: Array, rate: float, shared_axis: int = -2) -> Array:

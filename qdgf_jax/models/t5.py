@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qdgf_jax.models.layers import Numerics, Weight, dropout
+from qdgf_jax.models.layers import Numerics, Weight, dropout, split_by_pack
 from qdgf_jax.models.pointwise import gated_gelu, rms_norm
 from qdgf_jax.models.products import additive_mask, attend, attend_fused, join_heads, matmul, same_segment, split_heads
 from qdgf_jax.models.t5_config import T5Config
@@ -49,11 +49,11 @@ class _Part(nn.Module):
 
     def output(self, x: Array, kernel: Array) -> Array:
         """For what joins the residual stream, which is float32."""
-        return matmul(x, kernel, self.numerics.dtype)
+        return split_by_pack(matmul(x, kernel, self.numerics.dtype))
 
     def norm(self, name: str, x: Array) -> Array:
         scale = Weight("scale", x.shape[-1:], nn.initializers.ones, name=name)()
-        return rms_norm(x, scale, self.config.layer_norm_epsilon, self.numerics.dtype)
+        return split_by_pack(rms_norm(split_by_pack(x), scale, self.config.layer_norm_epsilon, self.numerics.dtype))
 
     def drop(self, x: Array, shared_axis: int = -2) -> Array:
         return dropout(self, x, self.numerics.dropout, shared_axis)
@@ -191,7 +191,7 @@ class Encoder(_Part):
         bias = _by_diagonal(PositionBias(self.config, self.numerics, True, name="relpos_bias")(offsets).T)[None]
         mask = additive_mask(same_segment(segments, segments))
         layer = nn.remat(EncoderLayer) if self.numerics.rematerialise else EncoderLayer
-        x = self.drop(x)
+        x = self.drop(split_by_pack(x))
         for index in range(self.config.num_layers):
             x = layer(self.config, self.numerics, name=f"layers_{index}")(x, bias, mask)
         return self.drop(self.norm("encoder_norm", x))
@@ -211,7 +211,7 @@ class Decoder(_Part):
         bias = PositionBias(self.config, self.numerics, False, name="relpos_bias")(offsets).transpose(0, 3, 1, 2)
         mask, cross_mask = additive_mask(visible), additive_mask(same_segment(segments, memory.segments))
         layer = nn.remat(DecoderLayer) if self.numerics.rematerialise else DecoderLayer
-        x, updated = self.drop(x), []
+        x, updated = self.drop(split_by_pack(x)), []
         for index in range(self.config.num_decoder_layers):
             x, cache = layer(self.config, self.numerics, name=f"layers_{index}")(
                 x, bias, mask, memory.states, cross_mask, caches[index] if caches else None

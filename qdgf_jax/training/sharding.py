@@ -68,7 +68,7 @@ class Placement:
 
         def sharding(path: tuple, leaf: Any) -> NamedSharding:
             axes = logical_axes(str(getattr(path[-1], "key", "")), leaf.ndim)
-            if len(axes) != leaf.ndim:
+            if len(axes) != leaf.ndim or leaf.ndim == 1:  # splitting a vector saves nothing, and costs exchanges
                 return self.replicated
             wanted = (self._rules.get(axis or "") for axis in axes)
             spec = (

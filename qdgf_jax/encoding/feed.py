@@ -54,7 +54,7 @@ class Feed:
         Without `row_order`, each row comes once in an epoch.
         """
         self.examples = examples
-        self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 4)
+        self.shape: Shape = choose_shape(examples.lengths, max_length, most_examples=batch_size / 2)
         self._seed, self._batch_size = seed, batch_size
         self._sources = np.zeros(len(examples.rows), int) if examples.sources is None else examples.sources
         self._row_shares = 1 / np.bincount(examples.rows)[examples.rows]

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]  # a pack's length in each stream
 
 # Examples are fitted to each other within windows, which keeps the time linear and the batches random.
 _WINDOW = 1024
-_SMALL = 0.15  # of a pack
+_SMALL = 0.3  # of a pack
 # Per position: attention adds its length over this to a cost of one, and a decoder position costs this much more.
 _ATTENTION_SCALE, _LATER_STREAM_COST = 1500, 2.0
 
@@ -53,8 +53,8 @@ def pack(lengths: np.ndarray, shape: Shape, most_examples: int = _WINDOW) -> lis
 
 
 def _usual_lengths(at_least: float) -> Iterator[int]:
-    """8, 16, 24, 32, 48, 64, 96, ...: few enough that compiled steps are often found in the cache."""
-    lengths = itertools.chain([8], (factor << power for power in itertools.count(3) for factor in (2, 3)))
+    """8, 16, 24, 32, 40, 48, 56, 64, 80, ...: few enough that compiled steps are often found in the cache."""
+    lengths = itertools.chain([8, 16, 24], (factor << power for power in itertools.count(3) for factor in (4, 5, 6, 7)))
     return (length for length in lengths if length >= at_least)
 
 
@@ -65,16 +65,19 @@ def choose_shape(lengths: np.ndarray, limit: int, most_examples: float = 16) -> 
     """
     longest, sample = lengths.max(axis=0), lengths[:: -(-len(lengths) // 256)]
     means = sample.mean(axis=0)
+    later_cost = _LATER_STREAM_COST if longest[1:].max(initial=0) > 1 else 0.01  # one entry an example: heads' labels
 
     def cost(shape: Shape) -> float:
         first, *later = (length * (1 + length / _ATTENTION_SCALE) for length in shape)
-        return len(pack(sample, shape)) * (first + _LATER_STREAM_COST * sum(later))
+        *full, last = pack(sample, shape)
+        return (len(full) + (sample[last].sum(axis=0) / shape).max()) * (first + later_cost * sum(later))
 
     shapes: list[Shape] = []
     least = max(int(longest[0]), min(next(_usual_lengths(longest[0])), limit))
-    for first in (least, *(n * least for n in (2, 3, 4) if n * least <= most_examples * means[0])):
-        needs = np.maximum(longest, 0.8 * means * first / means[0])[1:]
-        shapes += itertools.product([first], *(itertools.islice(_usual_lengths(need), 3) for need in needs))
+    roomy = [next(_usual_lengths(count * means[0])) for count in (most_examples / 2, most_examples)]
+    for first in sorted({least, *(length for length in (2 * least, *roomy) if least < length <= roomy[-1])}):
+        needs = np.maximum(longest, 0.9 * means * first / means[0])[1:]
+        shapes += itertools.product([first], *(itertools.islice(_usual_lengths(need), 4) for need in needs))
         shapes.append((first, *(next(_usual_lengths(need)) for need in longest[1:])))
     return min(shapes, key=cost)
 

@@ -68,7 +68,9 @@ def clipped(settings: Optimizer, gradients: Any) -> Any:
 
     if settings.name != "adamw" or settings.clip_norm is None:
         return gradients
-    return optax.clip_by_global_norm(settings.clip_norm).update(gradients, optax.EmptyState())[0]
+    # One factor, which the compiler folds into the update. optax's clipping writes every gradient once more.
+    factor = settings.clip_norm / jnp.maximum(optax.tree.norm(gradients), settings.clip_norm)
+    return jax.tree.map(lambda gradient: gradient * factor, gradients)
 
 
 def head_moments(settings: Optimizer, heads: Params) -> dict[str, Any]:

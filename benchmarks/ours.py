@@ -57,9 +57,12 @@ def _epoch(learner: Learner, examples: Examples, settings: Settings, is_whole_vo
         state, outcome = step(state, *job.inputs(index))
         jax.block_until_ready(outcome)
 
-    shapes = Shapes.of(learner.model_config())
-    operations = 3 * shapes.operations(examples.lengths, shapes.vocabulary * is_whole_vocabulary)
-    return Pass([partial(run, index) for index in range(len(feed.steps))], operations=operations)
+    # An epoch's last step is partly empty, which counts on a few rows and not in a real run.
+    shapes, full = Shapes.of(learner.model_config()), range(max(len(feed.steps) - 1, 1))
+    columns = shapes.vocabulary * is_whole_vocabulary
+    timed = [index for number in full for pack in feed.steps[number].packs for index in pack]
+    part, whole = (3 * shapes.operations(lengths, columns) for lengths in (examples.lengths[timed], examples.lengths))
+    return Pass([partial(run, index) for index in full], part / whole, whole)
 
 
 def train(work: Workload, changes: Mapping[str, Any] = {}) -> Pass:

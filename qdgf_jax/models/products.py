@@ -21,6 +21,17 @@ def _row_major(x: Array) -> Array:
     return jax.lax.optimization_barrier(x.reshape(*x.shape[:-2], -1)).reshape(x.shape)
 
 
+def compiler_options() -> dict[str, str]:
+    """For a training step. XLA on CPU drops barriers before it fuses, and would then compute each operand that
+    `_transposed_times` turns a second time, in an order that is slow."""
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if _turns_operands() else {}
+
+
+def _turns_operands() -> bool:
+    """Older CPU kernels are fast only when the left operand is contracted along its last axis."""
+    return jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12)
+
+
 def _product(equation: str, a: Array, b: Array) -> Array:
     if a.ndim > 2 and a.dtype != jnp.float32:
         a, b = _row_major(a), _row_major(b)
@@ -38,12 +49,11 @@ def _times_transposed(a: Array, b: Array) -> Array:
 
 
 def _transposed_times(a: Array, b: Array) -> Array:
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 12):
+    if not _turns_operands():
         return _product("...km,...kn->...mn", a, b)
-    # Older CPU kernels are fast only when the left operand is contracted along its last axis, so one is turned first.
     if a.shape[-1] > 4 * b.shape[-1]:
         return jax.lax.optimization_barrier(_transposed_times(b, a)).mT
-    return _times(_row_major(a.mT), b)
+    return _times(_row_major(jax.lax.optimization_barrier(a).mT), b)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))

@@ -53,6 +53,8 @@ class Shapes:
         """
         text, nodes = lengths[:, 0].astype(float), lengths[:, 1:].sum(dtype=float) * bool(self.decoder)
         attention = 2 * self.layers * self.joined * (text**2).sum()
+        if columns:  # with many queries, cross-attention projects every state of the encoder
+            attention += 2 * self.layers * self.joined * self.width * text.sum()
         return 2 * (text.sum() * self.encoder + attention + nodes * (self.decoder + columns * self.width))
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from qdgf_jax.encoding.packing import Batch
 from qdgf_jax.models.heads import HEADS
 from qdgf_jax.models.layers import EMBEDDING, Params
+from qdgf_jax.models.products import compiler_options
 from qdgf_jax.training.objective import Objective
 from qdgf_jax.training.optimizer import (
     Optimizer,
@@ -144,4 +145,5 @@ def compile_step(objective: Objective, optimizer: Optimizer, placement: Placemen
     def step(state: State, batch: Batch, controls: Controls) -> tuple[State, Outcome]:
         return train_step(objective, optimizer, state, batch, controls)
 
-    return jax.jit(step, donate_argnums=0, out_shardings=(placement.shardings(state), placement.replicated))
+    outputs = placement.shardings(state), placement.replicated
+    return jax.jit(step, donate_argnums=0, out_shardings=outputs, compiler_options=compiler_options())

@@ -24,11 +24,10 @@ def _row_major(x: Array) -> Array:
 def compiler_options() -> dict[str, str]:
     """For a training step. XLA on CPU drops barriers before it fuses, and would then compute each operand that
     `_transposed_times` turns a second time, in an order that is slow."""
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if _turns_operands() else {}
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if _has_older_kernels() else {}
 
 
-def _turns_operands() -> bool:
-    """Older CPU kernels are fast only when the left operand is contracted along its last axis."""
+def _has_older_kernels() -> bool:
     return jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12)
 
 
@@ -49,8 +48,9 @@ def _times_transposed(a: Array, b: Array) -> Array:
 
 
 def _transposed_times(a: Array, b: Array) -> Array:
-    if not _turns_operands():
+    if not _has_older_kernels():
         return _product("...km,...kn->...mn", a, b)
+    # They are fast only when the left operand is contracted along its last axis, so one is turned first.
     if a.shape[-1] > 4 * b.shape[-1]:
         return jax.lax.optimization_barrier(_transposed_times(b, a)).mT
     return _times(_row_major(jax.lax.optimization_barrier(a).mT), b)
@@ -110,6 +110,11 @@ def _attend_forward(queries: Array, keys: Array, values: Array, bias: Array | No
     return mixed, (queries, keys, values, bias, weights, mixed)
 
 
+def _sum_over_packs(x: Array) -> Array:
+    """On several threads, older CPU kernels take thirty times as long over this reduction as over the additions."""
+    return jnp.asarray(sum(x))[None] if _has_older_kernels() else x.sum(0, keepdims=True)
+
+
 def _attend_backward(saved: tuple, cotangent: Array) -> tuple:
     queries, keys, values, bias, weights, mixed = saved
     # The softmax's row term equals cotangent . output, which spares a pass over the scores (Dao et al. 2022).
@@ -117,8 +122,7 @@ def _attend_backward(saved: tuple, cotangent: Array) -> tuple:
     scores = weights.astype(jnp.float32) * (_times_transposed(cotangent, values) - row_term)
     scores = jax.lax.optimization_barrier(scores.astype(queries.dtype))
     if bias is not None:
-        shared = bias.shape[0] == 1
-        bias = scores.astype(jnp.float32).sum(0, keepdims=True) if shared else scores.astype(jnp.float32)
+        bias = _sum_over_packs(scores.astype(jnp.float32)) if len(bias) == 1 else scores.astype(jnp.float32)
     parts = _times(scores, keys), _transposed_times(scores, queries), _transposed_times(weights, cotangent)
     return *(part.astype(queries.dtype) for part in parts), bias, None
 

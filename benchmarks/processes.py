@@ -28,7 +28,8 @@ class Cost(NamedTuple):
 
 def qdgf(*arguments: object, cache: Path) -> Cost:
     environment, started = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, time.perf_counter()
-    with (cache.with_suffix(".log")).open("w") as log:
+    cache.mkdir(parents=True, exist_ok=True)
+    with cache.with_suffix(".log").open("w") as log:
         process = subprocess.Popen([COMMAND, *map(str, arguments)], env=environment, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
     if status:

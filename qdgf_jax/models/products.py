@@ -135,7 +135,9 @@ def attend_fused(queries: Array, keys: Array, values: Array, bias: Array | None,
     is_even = queries.shape[2] % 2 == keys.shape[2] % 2 == 0
     has_kernel = jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and is_even
     return jax.nn.dot_product_attention(
-        *(x.swapaxes(1, 2) for x in (queries, keys, values)),
+        queries.swapaxes(1, 2),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
         bias=(mask if bias is None else bias + mask).astype(queries.dtype),
         scale=1.0,
         implementation="cudnn" if has_kernel else "xla",

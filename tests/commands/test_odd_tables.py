@@ -62,8 +62,7 @@ def test_a_tiny_table_with_an_unscorable_task_and_a_skipped_one(spec, tiny_t5, t
     assert qdgf_jax.train(moved / spec.name, **options).evaluate("dev").rows == 1
     (moved / "rows.csv").write_bytes((moved / "rows.csv").read_bytes().replace(b"5,train", b"7,train"))
     assert not qdgf_jax.load(tmp_path / "run").evaluate("dev").baselines
-    with pytest.raises(UserError, match="rows have changed"):
-        qdgf_jax.load(tmp_path / "run").evaluate("train")
+    assert qdgf_jax.load(tmp_path / "run").evaluate("train").rows == 1  # the changed one
 
     (tmp_path / "run" / "results.json").unlink()
     qdgf_jax.load(tmp_path / "run").predict([{"text": "Süß"}])

@@ -108,7 +108,7 @@ def test_dev_alone_decides_and_the_verdict_does_not_hide_test(dev, test, words, 
 def test_a_stopped_selection_resumes_and_keeps_the_question_that_helps(table, quick, tmp_path, monkeypatch):
     # Twelve rows have a main label, and every row has `food`, which determines it.
     spec = table(tmp_path, "foods", {"kind": "main", "food": "auxiliary", "noise": "auxiliary"})
-    bindings, out = quick | {"Mixing.main_labels": 12, "Training.steps": 40}, tmp_path / "run"
+    bindings, out = quick | {"Mixing.main_labels": 12, "Training.steps": 80}, tmp_path / "run"
     fits, fit = [], trials.fit_classifier
     monkeypatch.setattr(trials, "fit_classifier", lambda folder, *rest: fits.append(folder) or fit(folder, *rest))
 
@@ -129,7 +129,7 @@ def test_a_stopped_selection_resumes_and_keeps_the_question_that_helps(table, qu
     assert found.choice.effects[0].overall.gain > 0
     assert not found.screened["noise"].is_candidate
     assert {name: task.weight for name, task in model.spec.tasks.items()} == {"kind": 1, **found.kept}
-    assert model.settings.training.steps == found.steps == 40
+    assert model.settings.training.steps == found.steps == 80
     assert found.dev.overall.rows + found.trial_rows == 80
     on_test = found.test.overall.system
     assert model.results["test"].tasks["kind"].accuracy == pytest.approx(on_test)

@@ -7,3 +7,8 @@ class UserError(Exception):
 
 class ModelUnavailable(UserError):
     """The model or its tokenizer cannot be had. `qdgf check` goes on without them."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """JAX says so only in the text of a RuntimeError."""
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)

@@ -10,7 +10,7 @@ import numpy as np
 
 from qdgf_jax import runtime
 from qdgf_jax.encoding.feed import Examples, Feed, RowOrder
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import UserError, is_out_of_memory
 from qdgf_jax.families.classifier import Learner
 from qdgf_jax.models.layers import Params
 from qdgf_jax.models.source import ModelSource
@@ -83,7 +83,7 @@ def run_job(
     try:
         return fit(job, learner.params_of(weights), run.path)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise UserError(
             "Training ran out of memory. Raise Training.accumulation, or set Model.rematerialise or "

@@ -19,7 +19,7 @@ from qdgf_jax.cli.pretrain import pretrain
 from qdgf_jax.cli.questions import questions
 from qdgf_jax.cli.study import study
 from qdgf_jax.cli.train import train
-from qdgf_jax.errors import UserError
+from qdgf_jax.errors import UserError, is_out_of_memory
 
 app = typer.Typer(
     help="Train one multilingual classifier from a table with main labels and sparse side columns.",
@@ -68,6 +68,11 @@ def run(application: typer.Typer, arguments: Sequence[str] | None) -> None:
         application(list(with_gin_bindings(sys.argv[1:] if arguments is None else arguments)))
     except UserError as error:
         print(f"Error: {with_urls(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except (MemoryError, RuntimeError) as error:  # training has advice of its own; this is any other work
+        if not is_out_of_memory(error):
+            raise
+        print("Error: Memory ran out. Use a smaller --model or --max-length, or fewer rows.", file=sys.stderr)
         sys.exit(2)
     finally:
         logger.removeHandler(handler)

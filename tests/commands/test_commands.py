@@ -209,3 +209,9 @@ def test_rows_may_spell_a_key_differently(trained):
         [{"title": "Soup", "instructions": "Stir."}, {"Title": "Soup", "instructions": "Stir."}]
     )
     assert plain["course_probabilities"] == pytest.approx(other["course_probabilities"], abs=1e-5)
+
+
+def test_running_out_of_memory_outside_training_is_one_message(qdgf, trained, demo_spec, monkeypatch):
+    monkeypatch.setattr(type(trained), "answers", lambda *_: bytearray(2**60))
+    status, _, message = qdgf("predict", trained.run.path, demo_spec.with_name("new.jsonl"))
+    assert status == 2 and "Memory ran out" in message

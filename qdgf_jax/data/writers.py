@@ -194,11 +194,11 @@ def write_predictions(chunks: Chunks, spec: Spec, out: str | Path | None) -> Non
         return
     out = local_path(out)
     write = _TEXT_WRITERS.get(format_suffix(out)) or _BINARY_WRITERS.get(out.suffix.lower())
-    # Asking a bucket now spares the wait for an upload that cannot work.
-    if write is None or out.is_dir() or names_in(out) not in ([], [out.name]):
+    there = names_in(out)  # asking a bucket now spares the wait for an upload that cannot work
+    if write is None or out.is_dir() or there not in ([], [out.name]):
         suffixes = " ".join([*_TEXT_WRITERS, *_BINARY_WRITERS])
         raise UserError(f"Cannot write predictions to {out}. Name a file that ends in one of {suffixes}.")
-    target, verb = Path(os.path.realpath(out)), "Replaced" if names_in(out) else "Wrote"
+    target, verb = Path(os.path.realpath(out)), "Replaced" if there else "Wrote"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".qdgf-", suffix=".partial", dir=target.parent) as folder:

@@ -33,7 +33,7 @@ from qdgf_jax.reports.tokens import token_figures
 from qdgf_jax.runs import CALIBRATION, MANIFEST, MEMO, REPORT, RESULTS, SEEN, RunFolder, out_folder, rows_fingerprint
 from qdgf_jax.settings import Bindings, Settings, resolve_settings, user_bindings
 from qdgf_jax.sources import open_dataset
-from qdgf_jax.trained import TrainedModel, build_classifier, member_folders
+from qdgf_jax.trained import TrainedModel, build_classifier, member_folders, member_settings
 from qdgf_jax.training.checkpoints import Progress
 from qdgf_jax.training.sharding import Placement, all_hosts_arrive, is_writer
 
@@ -83,11 +83,7 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
         return TrainedModel(run)
 
     # Whatever can be wrong with the model comes out before the folder is touched.
-    placement, source = jobs.start(settings), ModelSource(settings.model.name)
-    members = [
-        (folder, build_classifier(source, settings, spec, dataset.train))
-        for folder, spec in member_folders(run, dataset.spec, settings)
-    ]
+    placement, members = jobs.start(settings), new_members(run, dataset, settings)
     weights = members[0][1].load_weights(settings.training.seed)
     for warning in token_figures(members[0][1], dataset, settings.model.name, most_rows=3000).warnings:
         _log.warning("%s", warning)
@@ -96,9 +92,9 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
             run.write(SEEN, describe_seen(dataset.train))
         dev_answers: dict[str, Prediction] = {}
         progresses = []
-        for number, (folder, classifier) in enumerate(members):
+        for number, (folder, classifier, own) in enumerate(members):
             weights = classifier.load_weights(settings.training.seed) if number else weights
-            progress, answers = fit_classifier(folder, classifier, weights, dataset, settings, placement)
+            progress, answers = fit_classifier(folder, classifier, weights, dataset, own, placement)
             progresses.append(progress)
             dev_answers |= answers
         all_hosts_arrive()
@@ -106,6 +102,15 @@ def train_on(whole: Dataset, settings: Settings, out: Path, witness: Witness | N
         model = TrainedModel(run, placement)
         _conclude(model, dataset, dev_answers, _in_sequence(progresses), witness)
     return model
+
+
+def new_members(run: RunFolder, dataset: Dataset, settings: Settings) -> list[tuple[RunFolder, Classifier, Settings]]:
+    """The models that a run trains. `dataset` is already restricted."""
+    members = []
+    for folder, spec in member_folders(run, dataset.spec, settings):
+        own = member_settings(settings, spec)
+        members.append((folder, build_classifier(ModelSource(own.model.name), own, spec, dataset.train), own))
+    return members
 
 
 def plan_run(whole: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:

@@ -86,11 +86,17 @@ def user_bindings(
 
 def resolve_settings(given: Mapping[str, Any]) -> Settings:
     """The user's bindings over the defaults of the model's kind, which are the files in `gin/defaults/`."""
-    model = Settings.from_bindings(given).model
-    source = ModelSource(model.name)
+    asked = Settings.from_bindings(given)
+    model, whole = asked.model, ModelSource(asked.model.name)
+    source = whole.first_member or whole
+    if source is not whole and not asked.training.separate_models:
+        raise UserError(
+            f"{model.name} holds a model for each main task. Set Training.separate_models to go on with each, "
+            f"or name one of them, such as {source.name}."
+        )
     is_t5 = source.model_type in MODEL_TYPES
     defaults, _ = read_gin([f"gin/defaults/{source.model_type if is_t5 else 'encoder'}.gin"])
-    name = url_of(source.path.resolve()) if source.folder else model.name
+    name = url_of(whole.path.resolve()) if whole.folder else model.name
     family = model.family or ("questions" if is_t5 and not has_heads(source) else "heads")
     if family == "questions" and given.get("Optimizer.frozen_epochs"):
         raise UserError("Optimizer.frozen_epochs trains only the heads, and questions have none. Set it to 0.")

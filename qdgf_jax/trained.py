@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from qdgf_jax import runtime
-from qdgf_jax.buckets import fetched
+from qdgf_jax.buckets import fetched, url_of
 from qdgf_jax.data.answers import prediction_records
 from qdgf_jax.data.dataset import Dataset, load_rows, stream_inputs
 from qdgf_jax.data.extraction import to_rows
+from qdgf_jax.data.names import listing
 from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.seen import read_seen, unseen
 from qdgf_jax.data.spec import Spec
@@ -26,7 +27,7 @@ from qdgf_jax.families.classifier import Classifier, predict_rows
 from qdgf_jax.families.heads.classifier import HeadsClassifier
 from qdgf_jax.families.questions.classifier import QuestionsClassifier
 from qdgf_jax.models.layers import Params
-from qdgf_jax.models.source import ModelSource
+from qdgf_jax.models.source import MEMBERS_SUBFOLDER, ModelSource
 from qdgf_jax.recipes.pages import is_pages, read_pages
 from qdgf_jax.recipes.preparations import PREPARATIONS
 from qdgf_jax.runs import CALIBRATION, MEMO, RESULTS, SEEN, RunFolder, rows_fingerprint
@@ -56,9 +57,24 @@ def member_folders(run: RunFolder, spec: Spec, settings: Settings) -> list[tuple
     if not settings.training.separate_models:
         return [(run, spec)]
     return [
-        (RunFolder(run.path / "tasks" / str(number)), spec.model_copy(update={"tasks": {task.name: task}}))
+        (RunFolder(run.path / MEMBERS_SUBFOLDER / str(number)), spec.model_copy(update={"tasks": {task.name: task}}))
         for number, task in enumerate(spec.main_tasks, 1)
     ]
+
+
+def member_settings(settings: Settings, spec: Spec) -> Settings:
+    """Those of the model for `spec`. After a run of separate models, it starts from the one that has its task."""
+    source = ModelSource(settings.model.name)
+    if source.first_member is None:
+        return settings
+    earlier = TrainedModel(RunFolder(source.path))
+    for folder, own in member_folders(earlier.run, earlier.spec, earlier.settings):
+        if own.tasks.keys() == spec.tasks.keys():
+            return settings.changed({"Model.name": url_of(folder.path)})
+    raise UserError(
+        f"{source.name} has no model for {listing(list(spec.tasks))}. Name one of its models, "
+        f"such as {source.first_member.name}."
+    )
 
 
 @dataclass(frozen=True)

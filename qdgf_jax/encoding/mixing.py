@@ -30,18 +30,18 @@ class Mixing:
     main_share: float = 0.5  # of an epoch, at least, for rows with a main label, so that side rows do not drown them
     dataset_smoothing: float = 1.0  # a data set's share follows rows ** smoothing; MaChAmp's paper uses 0.5
     slice_seed: int = 0  # which rows the caps keep; apart from the training seed, so that seeds share their rows
-    evaluation_rows: int | None = None  # a cap on dev and on test
+    evaluation_rows: int | Mapping[str, int] | None = None  # a cap on dev and on test, or a mapping for either
 
     def __post_init__(self) -> None:
         for name in ("languages", "questions", "main_tasks"):
             if isinstance(names := getattr(self, name), str):
                 raise UserError(f"Mixing.{name} takes a list of names: write [{names!r}].")
-        caps = self.rows_per_language
-        for cap in caps.values() if isinstance(caps, Mapping) else [caps]:
-            _require_count("rows_per_language", cap, least=0)
-        for name in ("max_rows", "main_labels", "evaluation_rows"):
-            _require_count(name, getattr(self, name), least=1)
-        _require_count("slice_seed", self.slice_seed, least=0)
+        for name in ("rows_per_language", "max_rows", "main_labels", "evaluation_rows", "slice_seed"):
+            counts = getattr(self, name)
+            for count in counts.values() if isinstance(counts, Mapping) else [counts]:
+                _require_count(name, count, least=0 if name in ("rows_per_language", "slice_seed") else 1)
+        if isinstance(self.evaluation_rows, Mapping):
+            _require_known("evaluation_rows", self.evaluation_rows, ("dev", "test"), "splits that are scored")
         if not self.language_temperature > 0:
             raise UserError(f"Mixing.language_temperature is {self.language_temperature}; give a number above 0.")
         if not 0 <= self.main_share <= 1:
@@ -66,8 +66,8 @@ def restrict(dataset: Dataset, mixing: Mixing) -> Dataset:
         dataset,
         spec=dataset.spec.model_copy(update={"tasks": tasks}),
         train=_keep_tasks(train, tasks),
-        dev=_keep_tasks(_slice_evaluation(dataset.dev, mixing), tasks),
-        test=_keep_tasks(_slice_evaluation(dataset.test, mixing), tasks),
+        dev=_keep_tasks(_slice_evaluation(dataset, "dev", mixing), tasks),
+        test=_keep_tasks(_slice_evaluation(dataset, "test", mixing), tasks),
     )
 
 
@@ -157,10 +157,12 @@ def _language_caps(dataset: Dataset, mixing: Mixing) -> dict[str, int]:
     return {language: caps.get(language, size) if language in trained else 0 for language, size in sizes.items()}
 
 
-def _slice_evaluation(rows: Rows, mixing: Mixing) -> Rows:
-    if mixing.evaluation_rows is None:
+def _slice_evaluation(dataset: Dataset, split: str, mixing: Mixing) -> Rows:
+    rows, caps = dataset.splits[split], mixing.evaluation_rows
+    cap = caps.get(split) if isinstance(caps, Mapping) else caps
+    if cap is None:
         return rows
-    return rows.take(sorted(np.random.default_rng(mixing.slice_seed).permutation(len(rows))[: mixing.evaluation_rows]))
+    return rows.take(sorted(np.random.default_rng(mixing.slice_seed).permutation(len(rows))[:cap]))
 
 
 def _labelled_tasks(tasks: Mapping[str, Task], train: Rows) -> dict[str, Task]:

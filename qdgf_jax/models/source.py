@@ -13,6 +13,7 @@ from qdgf_jax.errors import ModelUnavailable, UserError
 from qdgf_jax.models.t5x_checkpoints import checkpoint_config, find_checkpoint
 
 RUN_SUBFOLDER = "model"
+MEMBERS_SUBFOLDER = "tasks"  # of a run with a model for each main task; they are numbered from 1
 TRAINING_FOLDERS = ("checkpoints", "tensorboard")  # of a run; using its model does not need them
 
 
@@ -37,6 +38,12 @@ class ModelSource:
         if self.checkpoint == path and not (path / "spiece.model").is_file():
             path = path.absolute().parent
         return path / RUN_SUBFOLDER if (path / RUN_SUBFOLDER / "config.json").is_file() else path
+
+    @cached_property
+    def first_member(self) -> "ModelSource | None":
+        """Of a run with a model for each main task. They differ only in their weights."""
+        member = self.path / MEMBERS_SUBFOLDER / "1"
+        return ModelSource(str(member)) if (member / RUN_SUBFOLDER).is_dir() else None
 
     @cached_property
     def checkpoint(self) -> Path | None:

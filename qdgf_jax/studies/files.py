@@ -78,6 +78,20 @@ class Variant(StrictTable):
     seeds: Seeds | None = None  # in place of the study's
 
 
+class ProtocolTable(StrictTable):
+    """In the file, `after` stands among the settings."""
+
+    after: str | None = None  # the protocol whose runs these go on from
+    settings: SettingsTable = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {"after": table.get("after"), "settings": {key: table[key] for key in table if key != "after"}}
+
+
 class PretrainingData(StrictTable):
     data: str
     text: Names = Field(min_length=1)
@@ -93,7 +107,7 @@ class Comparison(_Study):
     variants: dict[str, Variant] = Field(min_length=1)
     baseline: Names = ()  # none: the first variant
     questions: dict[str, Subset] = {}
-    protocols: dict[str, SettingsTable] = {}
+    protocols: dict[str, ProtocolTable] = {}
     language_groups: dict[str, Names] = {}
     pretraining: PretrainingData | None = None
     equal_steps: bool = False
@@ -101,6 +115,9 @@ class Comparison(_Study):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_known("variant", self.baseline, self.variants)
+        for place, (name, protocol) in enumerate(self.protocols.items()):
+            if protocol.after not in (None, *list(self.protocols)[:place]):
+                raise ValueError(f"the protocol {quote(name)} comes `after` one that does not stand above it.")
         for name, variant in self.variants.items():
             if variant.pretrained and not self.pretraining:
                 raise ValueError(f"the variant {quote(name)} is `pretrained`, which needs a [pretraining] table.")

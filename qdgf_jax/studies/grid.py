@@ -18,7 +18,7 @@ from qdgf_jax.settings import Settings
 from qdgf_jax.sources import open_dataset
 from qdgf_jax.studies.answers import drop_checkpoints, finish_run
 from qdgf_jax.studies.bench import Bench
-from qdgf_jax.studies.files import Comparison, PretrainingData, require_distinct_folders, slug
+from qdgf_jax.studies.files import Comparison, PretrainingData, ProtocolTable, require_distinct_folders, slug
 from qdgf_jax.studies.steps import schedule_of
 
 _log = logging.getLogger(__name__)
@@ -50,7 +50,9 @@ def run_grid(study: Comparison, bench: Bench) -> list[Protocol]:
     whole = open_dataset(load_spec(bench.folder / local_path(study.spec), bench.data_dir))
     require_distinct_folders(study.protocols)
     # All of the grid is planned first, so that a mistake in its last line does not surface hours later.
-    planned = [_plan(study, bench, whole, name, table) for name, table in (study.protocols or {"": {}}).items()]
+    tables = study.protocols or {"": ProtocolTable()}
+    planned = [_plan(study, bench, whole, name, table.settings) for name, table in tables.items()]
+    continued = {table.after for table in tables.values()}
     pretrained = {}
     if study.pretraining and any(variant.pretrained for variant in study.variants.values()):
         pretrained = {name: _pretrain(study.pretraining, bench, name, model) for name, model in bench.models.items()}
@@ -62,12 +64,14 @@ def run_grid(study: Comparison, bench: Bench) -> list[Protocol]:
         variant, answers, progresses = study.variants[arm.variant], [], []
         start = {"Model.name": str(pretrained[arm.model])} if variant.pretrained else {}
         for seed in bench.seeds(variant.seeds):
+            if (earlier := tables[protocol.name].after) is not None:
+                start = {"Model.name": str(bench.run_path(earlier, arm.model, arm.name, seed=seed).resolve())}
             path = bench.run_path(protocol.name, arm.model, arm.name, seed=seed)
             _log.info("Run %d of %d: %s", next(numbers), total, path)
             run = finish_run(whole, arm.settings.changed(start | {"Training.seed": seed}), path)
             answers.append(run.answers(bench.split, protocol.dataset.splits[bench.split]))
             progresses.append(run.progress)
-            if not study.keep_weights:
+            if not study.keep_weights and protocol.name not in continued:
                 run.drop_weights()
         steps, seconds = (sum(getattr(x, key) for x in progresses) / len(answers) for key in ("step", "seconds"))
         return replace(arm, answers=tuple(answers), steps=steps, seconds=seconds)

@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qdgf_jax.data.dataset import Dataset
-from qdgf_jax.fitting import training_feed
-from qdgf_jax.models.source import ModelSource
+from qdgf_jax.fitting import new_members, training_feed
 from qdgf_jax.runs import RunFolder
 from qdgf_jax.settings import Settings
-from qdgf_jax.trained import build_classifier, member_folders
 
 
 class Schedule(NamedTuple):
@@ -28,8 +26,8 @@ class Schedule(NamedTuple):
 
 def schedule_of(dataset: Dataset, settings: Settings) -> Schedule:
     """`dataset` is already restricted. With separate models, this is the schedule of the longest."""
-    source, schedules = ModelSource(settings.model.name), []
-    for _, spec in member_folders(RunFolder(Path()), dataset.spec, settings):
-        feed = training_feed(build_classifier(source, settings, spec, dataset.train), dataset.train, settings)
+    schedules = []
+    for _, classifier, _ in new_members(RunFolder(Path()), dataset, settings):
+        feed = training_feed(classifier, dataset.train, settings)
         schedules.append(Schedule(len(feed.steps), settings.training.evaluate_every or feed.steps_per_epoch))
     return max(schedules)

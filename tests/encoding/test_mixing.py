@@ -107,6 +107,13 @@ def test_evaluation_rows_are_the_same_under_any_training_protocol():
     assert dataset.dev.ids == under(evaluation_rows=30, max_rows=20, languages=["en"]).dev.ids
 
 
+def test_dev_and_test_can_have_caps_of_their_own():
+    dataset = under(evaluation_rows={"dev": 10})
+    assert (len(dataset.dev), dataset.test.ids) == (10, under().test.ids)
+    with pytest.raises(UserError, match="names 'train'"):
+        under(evaluation_rows={"train": 10})
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -3,7 +3,9 @@ import json
 from pathlib import Path
 from statistics import fmean, stdev
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from sklearn.metrics import accuracy_score, f1_score
 
 import qdgf_jax
@@ -117,6 +119,44 @@ def test_without_weights_a_run_still_counts_as_finished(study, quick, tmp_path):
         run_study(file, tmp_path, split="test", bindings=quick)
 
 
+CONTINUED = """
+spec = "foods.toml"
+keep_weights = false
+[protocols.first]
+Mixing.languages = ["en"]
+Optimizer.learning_rate = 2e-2
+[protocols.second]
+after = "first"
+Mixing.languages = ["de"]
+Optimizer.learning_rate = 1e-12
+[variants.baseline]
+gin = "variants/baseline.gin"
+"""
+
+
+def test_a_protocol_goes_on_from_the_same_model_of_an_earlier_one(table, quick, tmp_path):
+    table(tmp_path, "foods", {"kind": "main", "food": "main"})
+    (tmp_path / "study.toml").write_text(CONTINUED)
+    quick = {key: x for key, x in quick.items() if key != "Optimizer.learning_rate"}  # it would win over the file's
+    run_study(tmp_path / "study.toml", tmp_path / "out", bindings=quick)
+    [first], [second] = (list(tmp_path.glob(f"out/runs/{name}/*/baseline/seed-0")) for name in ("first", "second"))
+    # At that rate nothing is learnt, so the answers are those of the models that it started from.
+    before, after = (json.loads((run / "answers" / "dev.json").read_text()) for run in (first, second))
+    assert {task: x["labels"] for task, x in after.items()} == {task: x["labels"] for task, x in before.items()}
+    assert not list(second.rglob("*.safetensors"))
+
+    bindings = {**quick, "Model.name": str(first), "Optimizer.learning_rate": 1e-12}
+    with pytest.raises(UserError, match="holds a model for each main task"):
+        qdgf_jax.train(tmp_path / "foods.toml", tmp_path / "joint", bindings=bindings)
+    bindings |= {"Training.separate_models": True, "Mixing.main_tasks": ["food"]}
+    qdgf_jax.train(tmp_path / "foods.toml", tmp_path / "food", bindings=bindings)
+    [kind, food], [continued] = (
+        [load_file(path) for path in sorted(run.rglob("*.safetensors"))] for run in (first, tmp_path / "food")
+    )
+    assert all(np.allclose(continued[name], food[name], atol=1e-6) for name in food)
+    assert not all(np.allclose(continued[name], kind[name], atol=1e-6) for name in kind)
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
@@ -125,6 +165,7 @@ def test_without_weights_a_run_still_counts_as_finished(study, quick, tmp_path):
         ("[variants.a]\npretrained = true", "needs a .pretraining. table"),
         ("[variants.a]\nsettings.Training.epoch = 2", "`variants.a.settings`: There is no setting Training.epoch"),
         ("[variants.a]\n[protocols.p]\nTraining.seed = 2", "its key `seeds`"),
+        ("[variants.a]\n[protocols.p]\nafter = 'q'\n[protocols.q]", "'p' comes `after` one that does not stand above"),
         ("[variants.a]\ngin = 'none.gin'", "no gin file none.gin"),
         ("[variants.'a*']\n[variants.A]", "would share the folder 'a'"),
         ("[variants.a]\n[variants.b]\nsettings.Mixing.questions = ['fod']", "'b': Mixing.questions names 'fod'"),

@@ -1,5 +1,6 @@
 """A comparison's tables: those of the QdGF paper, and paired gains over the baselines."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 
@@ -45,6 +46,7 @@ class _Tables:
         spec, rows = protocol.dataset.spec, protocol.dataset.splits[split]
         self.arms, self.tasks, self.groups = protocol.arms, spec.main_tasks, study.language_groups
         self.scores = [[score(spec, rows, run, intervals=False).tasks for run in arm.answers] for arm in self.arms]
+        self.languages = [language for language, _ in Counter(rows.languages).most_common()]
         self.labels = ["variant", "model"] if len({arm.model for arm in self.arms}) > 1 else ["variant"]
 
         def pairing(arm: Arm, baseline: str) -> Pairing | None:
@@ -93,8 +95,8 @@ class _Tables:
         return Table("Summary", columns, rows, note, len(self.labels))
 
     def _languages(self, tasks: Sequence[Task]) -> list[str]:
-        found = dict.fromkeys(language for task in tasks for language in self.scores[0][0][task.name].languages)
-        return list(found) if len(found) > 1 else []
+        found = [x for x in self.languages if any(x in self.scores[0][0][task.name].languages for task in tasks)]
+        return found if len(found) > 1 else []
 
     def _by_language(self, task: Task, runs: Sequence[Sequence[TaskScores]]) -> Table:
         languages, metrics = self._languages([task]), _metrics(task)

@@ -157,6 +157,7 @@ def load_study(path: Path) -> Comparison | Transfer:
         return (Transfer if document.get("kind") == "transfer" else Comparison).model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = f"`{'.'.join(map(str, fault['loc']))}`: " if fault["loc"] else ""
+        place = fault["loc"][:2] if fault["loc"][:3:2] == ("protocols", "settings") else fault["loc"]
+        key = f"`{'.'.join(map(str, place))}`: " if place else ""
         reason = fault["ctx"]["error"] if fault["type"] == "value_error" else f"{fault['msg'].lower()}."
         raise UserError(f"{path}: {key}{reason}") from None

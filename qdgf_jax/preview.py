@@ -28,7 +28,8 @@ def preview(dataset: Dataset, given: Mapping[str, Any]) -> Preview:
     try:
         settings = resolve_settings(given)
         dataset = restrict(dataset, settings.mixing)
-        classifier = build_classifier(ModelSource(settings.model.name), settings, dataset.spec, dataset.train)
+        source = ModelSource(settings.model.name)
+        classifier = build_classifier(source.first_member or source, settings, dataset.spec, dataset.train)
     except ModelUnavailable as error:
         return Preview(lines=[f"The tokenizer cannot be loaded, so the token figures are left out. {error}"])
     figures = token_figures(classifier, dataset, settings.model.name, _MOST_SAMPLED)

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score
 import qdgf_jax
 from qdgf_jax.errors import UserError
 from qdgf_jax.gin_files import find_gin_file
+from qdgf_jax.preview import preview
 from qdgf_jax.studies.files import Comparison, load_study
 from qdgf_jax.studies.study import run_study
 from qdgf_jax.trained import TrainedModel
@@ -149,7 +150,8 @@ def test_a_protocol_goes_on_from_the_same_model_of_an_earlier_one(table, quick, 
     with pytest.raises(UserError, match="holds a model for each main task"):
         qdgf_jax.train(tmp_path / "foods.toml", tmp_path / "joint", bindings=bindings)
     bindings |= {"Training.separate_models": True, "Mixing.main_tasks": ["food"]}
-    qdgf_jax.train(tmp_path / "foods.toml", tmp_path / "food", bindings=bindings)
+    model = qdgf_jax.train(tmp_path / "foods.toml", tmp_path / "food", bindings=bindings)
+    assert preview(model.dataset(), bindings).tokens
     [kind, food], [continued] = (
         [load_file(path) for path in sorted(run.rglob("*.safetensors"))] for run in (first, tmp_path / "food")
     )

@@ -17,7 +17,7 @@ from qdgf_jax.data.rows import Prediction, Rows
 from qdgf_jax.data.seen import describe_seen
 from qdgf_jax.data.spec import Spec, load_spec
 from qdgf_jax.encoding.feed import Feed, RowOrder
-from qdgf_jax.encoding.mixing import epoch_order, restrict
+from qdgf_jax.encoding.mixing import class_weights, epoch_order, restrict
 from qdgf_jax.errors import UserError
 from qdgf_jax.evaluation.baselines import baseline_predictions
 from qdgf_jax.evaluation.calibration import fit_calibration
@@ -151,9 +151,11 @@ def _tuning_rows(dataset: Dataset, settings: Settings) -> Rows:
 def training_feed(classifier: Classifier, train: Rows, settings: Settings) -> Feed:
     main = [task.name for task in classifier.spec.main_tasks]
     has_sides = len(main) < len(classifier.spec.tasks)  # a separate model gets the other models' rows too
+    weights = class_weights(train, classifier.spec, settings.mixing.class_smoothing)
 
     def order(main_share: float) -> RowOrder:
-        return partial(epoch_order, train, main, replace(settings.mixing, main_share=main_share * has_sides))
+        mixing = replace(settings.mixing, main_share=main_share * has_sides)
+        return partial(epoch_order, train, main, mixing, weights=weights)
 
     feed = jobs.make_feed(classifier.examples(train), settings, order(settings.mixing.main_share))
     feed.end_with(order(1), settings.training.tail_start(len(feed.steps)))
@@ -238,7 +240,12 @@ def _conclude(
         return
 
     tuning = _tuning_rows(dataset, settings)
-    calibration = fit_calibration(spec, dataset.train, tuning, dev_answers, settings.training.logit_adjustment)
+    weights = {
+        task.name: class_weights(dataset.train, member, settings.mixing.class_smoothing)
+        for _, member in member_folders(run, spec, settings)
+        for task in member.main_tasks
+    }
+    calibration = fit_calibration(spec, dataset.train, tuning, dev_answers, settings.training.logit_adjustment, weights)
     run.write(CALIBRATION, calibration.model_dump(mode="json"))
     baselines = baseline_predictions(spec, dataset.train, [dataset.splits[name] for name in raw])
     results = {

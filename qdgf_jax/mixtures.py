@@ -84,7 +84,7 @@ def register_dataset(
     """`register_tasks` for rows that are loaded and sliced. `memo` is that of a run that is to be scored."""
     from qdgf_jax.interop.seqio_tasks import SpecTasks
 
-    for setting in ("language_temperature", "dataset_smoothing"):
+    for setting in ("language_temperature", "dataset_smoothing", "class_smoothing"):
         if getattr(settings.mixing, setting) != 1:
             raise UserError(f"SeqIO tasks show every row equally often, so Mixing.{setting} must stay 1.")
     source = ModelSource(settings.model.name)

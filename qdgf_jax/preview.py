@@ -49,6 +49,7 @@ def _estimate(classifier: Classifier, dataset: Dataset, settings: Settings) -> s
         passes = settings.training.steps * settings.training.batch_size / len(lengths)
     shapes, dtype = Shapes.of(classifier.model_config()), settings.model.numerics.dtype
     columns = shapes.vocabulary if settings.questions.layout == "paper" else 0
-    hours, gigabytes = estimate(shapes, lengths, columns, passes, dtype, placement.mesh.size)
+    devices, frozen = placement.mesh.size, settings.optimizer.frozen_layers
+    hours, gigabytes = estimate(shapes, lengths, columns, passes, dtype, devices, frozen)
     time = f"{hours:.1f} hours" if hours > 1.5 else f"{max(1, round(60 * hours))} min"
     return f"A rough estimate for training on this machine: {time}, and {gigabytes:.0f} GB of memory."

@@ -1,5 +1,6 @@
 """How to train: every setting of a run, and its reading from gin."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -100,4 +101,7 @@ def resolve_settings(given: Mapping[str, Any]) -> Settings:
     family = model.family or ("questions" if is_t5 and not has_heads(source) else "heads")
     if family == "questions" and given.get("Optimizer.frozen_epochs"):
         raise UserError("Optimizer.frozen_epochs trains only the heads, and questions have none. Set it to 0.")
+    layers = source.config.get("num_layers" if is_t5 else "num_hidden_layers", math.inf)
+    if (frozen := asked.optimizer.frozen_layers) > layers:
+        raise UserError(f"Optimizer.frozen_layers is {frozen}, but the encoder of {model.name} has {layers} layers.")
     return Settings.from_bindings({**defaults, **given, "Model.name": name, "Model.family": family})

@@ -29,6 +29,7 @@ class Mixing:
     language_temperature: float = 1.0  # a language's share of an epoch follows rows ** (1 / temperature)
     main_share: float = 0.5  # of an epoch, at least, for rows with a main label, so that side rows do not drown them
     dataset_smoothing: float = 1.0  # a data set's share follows rows ** smoothing; MaChAmp's paper uses 0.5
+    class_smoothing: float = 1.0  # within a language and data set, a class's share follows rows ** smoothing
     slice_seed: int = 0  # which rows the caps keep; apart from the training seed, so that seeds share their rows
     evaluation_rows: int | Mapping[str, int] | None = None  # a cap on dev and on test, or a mapping for either
 
@@ -46,8 +47,9 @@ class Mixing:
             raise UserError(f"Mixing.language_temperature is {self.language_temperature}; give a number above 0.")
         if not 0 <= self.main_share <= 1:
             raise UserError(f"Mixing.main_share is {self.main_share}; give a share from 0 to 1.")
-        if not 0 <= self.dataset_smoothing <= 1:
-            raise UserError(f"Mixing.dataset_smoothing is {self.dataset_smoothing}; give an exponent from 0 to 1.")
+        for name in ("dataset_smoothing", "class_smoothing"):
+            if not 0 <= (exponent := getattr(self, name)) <= 1:
+                raise UserError(f"Mixing.{name} is {exponent}; give an exponent from 0 to 1.")
         for task, weight in self.weights.items():
             if not 0 <= weight < np.inf:
                 raise UserError(f"Mixing.weights gives {task!r} the weight {weight}; give a number of 0 or more.")
@@ -71,22 +73,37 @@ def restrict(dataset: Dataset, mixing: Mixing) -> Dataset:
     )
 
 
-def epoch_order(rows: Rows, main_tasks: Iterable[str], mixing: Mixing, rng: np.random.Generator) -> np.ndarray:
-    """One epoch's row indices, always `len(rows)` of them.
+def class_weights(rows: Rows, spec: Spec, smoothing: float) -> np.ndarray | None:
+    """How many times as often each row comes up for being of a rare class, or None if all come up alike.
 
-    Among rows of one language and data set that all have, or all lack, a main label, the numbers of times that they
-    come up differ by one at most.
+    With several main class tasks, a row's class is the combination of its labels.
+    """
+    columns = [rows.labels[task.name] for task in spec.main_tasks if task.type == "class"]
+    if smoothing == 1 or not columns:
+        return None
+    classes = list(zip(*columns, strict=True))
+    sizes = Counter(classes)
+    weights = np.array([sizes[labels] for labels in classes]) ** (smoothing - 1.0)
+    for members in _groups(rows, _has_label(rows, [task.name for task in spec.main_tasks])).values():
+        weights[members] /= weights[members].mean()
+    return weights
+
+
+def epoch_order(
+    rows: Rows, main_tasks: Iterable[str], mixing: Mixing, rng: np.random.Generator, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """One epoch's row indices, always `len(rows)` of them. `weights` are those of `class_weights`.
+
+    Among rows of one language, data set and weight that all have, or all lack, a main label, the numbers of times
+    that they come up differ by one at most.
     """
     has_main = _has_label(rows, main_tasks)
     is_scarce = 0 < has_main.sum() < mixing.main_share * len(rows)
-    if len(rows) == 0 or (mixing.language_temperature == mixing.dataset_smoothing == 1 and not is_scarce):
+    is_plain = mixing.language_temperature == mixing.dataset_smoothing == 1 and not is_scarce and weights is None
+    if len(rows) == 0 or is_plain:
         return rng.permutation(len(rows))
-    datasets = rows.datasets or [""] * len(rows)
-    groups = defaultdict(list)
-    for index, group in enumerate(zip(rows.languages, datasets, has_main & is_scarce, strict=True)):
-        groups[group].append(index)
-
-    language_rows, dataset_rows = Counter(rows.languages), Counter(datasets)
+    groups = _groups(rows, has_main & is_scarce)
+    language_rows, dataset_rows = Counter(rows.languages), Counter(rows.datasets or [""] * len(rows))
     had, wanted = (has_main.mean(), mixing.main_share) if is_scarce else (0.0, 0.0)
     shares = [
         len(members)
@@ -96,8 +113,25 @@ def epoch_order(rows: Rows, main_tasks: Iterable[str], mixing: Mixing, rng: np.r
         for (language, name, is_main), members in groups.items()
     ]
     quotas = _apportion(len(rows), np.array(shares))
-    drawn = [np.resize(rng.permutation(members), quota) for members, quota in zip(groups.values(), quotas, strict=True)]
+    drawn = [_draw(members, quota, weights, rng) for members, quota in zip(groups.values(), quotas, strict=True)]
     return rng.permutation(np.concatenate(drawn))
+
+
+def _groups(rows: Rows, marked: np.ndarray) -> dict[tuple[str, str, bool], list[int]]:
+    """Row indices by language, data set and mark."""
+    groups = defaultdict(list)
+    for index, group in enumerate(zip(rows.languages, rows.datasets or [""] * len(rows), marked, strict=True)):
+        groups[group].append(index)
+    return groups
+
+
+def _draw(members: Sequence[int], quota: int, weights: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Each member comes up as often as its share of the quota, rounded up or down at random."""
+    shuffled = rng.permutation(members)
+    if weights is None:
+        return np.resize(shuffled, quota)
+    ends = np.cumsum(weights[shuffled])
+    return shuffled[np.searchsorted(ends, (rng.random() + np.arange(quota)) / max(quota, 1) * ends[-1])]
 
 
 def _apportion(total: int, shares: np.ndarray) -> np.ndarray:

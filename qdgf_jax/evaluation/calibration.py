@@ -1,9 +1,9 @@
 """Corrections to a model's probabilities, fitted on dev and applied at every prediction. Applying needs only NumPy."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,6 +15,7 @@ from qdgf_jax.evaluation.record import Record
 FEWEST_ROWS = 20  # with fewer dev rows, the temperature stays 1 and the threshold 0.5
 TEMPERATURE_RANGE = (0.25, 8.0)
 TEMPERATURE_SPREAD = 0.5  # of the normal prior on its logarithm, which holds it where dev has no mistake to fit
+ADJUSTMENTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # the strengths that dev chooses from
 _TINY = float(np.finfo(np.float32).tiny)
 _EPSILON = float(np.finfo(np.float32).eps)
 
@@ -27,8 +28,7 @@ class TaskCalibration(Record):
     threshold: float = 0.5  # multilabel only
 
     def probabilities(self, task: Task, logits: np.ndarray) -> np.ndarray:
-        offsets = np.array([self.offsets.get(label, 0.0) for label in task.labels])
-        return np.exp(_log_probabilities(task, logits / self.temperature + offsets))
+        return np.exp(_log_probabilities(task, logits / self.temperature + _by_option(task, self.offsets)))
 
     def apply(self, task: Task, prediction: Prediction) -> Prediction:
         logits = _logits(task, prediction)
@@ -64,23 +64,55 @@ class Calibration(Record):
 
 
 def fit_calibration(
-    spec: Spec, train: Rows, dev: Rows, dev_predictions: Mapping[str, Prediction], logit_adjustment: float = 0.0
+    spec: Spec,
+    train: Rows,
+    dev: Rows,
+    dev_predictions: Mapping[str, Prediction],
+    logit_adjustment: float | Literal["dev"] = 0.0,
+    row_weights: Mapping[str, np.ndarray | None] | None = None,
 ) -> Calibration:
     """Fits each main task's temperature, and a multilabel task's threshold, on uncalibrated dev predictions.
 
     `logit_adjustment` times the logarithm of each option's training frequency is taken off its logit. At 1 a class
     task answers as if its classes were equally common, which trades accuracy for recall of the rare ones.
+    `row_weights` say, by task, how often training drew each row; what that did to the classes' shares is undone.
     """
     fitted = {}
     for task in spec.main_tasks:
         if task.type not in ("class", "multilabel", "distribution") or task.form == "joined":
             continue  # joined labels are chosen as one set, which no threshold on each option reproduces
-        calibration = TaskCalibration(offsets=_offsets(task, train.labels.get(task.name, ()), logit_adjustment))
+        priors = _Priors.of(task, train.labels.get(task.name, ()), (row_weights or {}).get(task.name))
+        calibration = TaskCalibration(offsets=priors.offsets(0.0 if logit_adjustment == "dev" else logit_adjustment))
         logits = _logits(task, dev_predictions[task.name]) if task.name in dev_predictions else None
         if logits is not None:
-            calibration = _fit_on_dev(task, calibration, dev, logits)
+            calibration = _fit_on_dev(task, calibration, dev, logits, priors, logit_adjustment == "dev")
         fitted[task.name] = calibration
     return Calibration(tasks=fitted)
+
+
+@dataclass(frozen=True)
+class _Priors:
+    """By option: its training rows, and how often training drew them.
+
+    An option without rows gets no offset: it would be infinite, for a class that the model cannot know.
+    """
+
+    rows: Mapping[str, float]
+    drawn: Mapping[str, float]
+
+    @classmethod
+    def of(cls, task: Task, gold: Sequence[Any], weights: np.ndarray | None) -> "_Priors":
+        rows, drawn = defaultdict[str, float](float), defaultdict[str, float](float)
+        for row, label in enumerate(() if task.type == "distribution" else gold):
+            for name in () if label is None else _chosen(task, label):
+                rows[name] += 1
+                drawn[name] += 1 if weights is None or task.type != "class" else weights[row]
+        return cls(rows, drawn)
+
+    def offsets(self, strength: float) -> dict[str, float]:
+        most = max(self.rows.values(), default=1)
+        found = {name: np.log(n / self.drawn[name]) + strength * np.log(most / n) for name, n in self.rows.items()}
+        return {name: float(offset) for name, offset in found.items() if offset}
 
 
 def _logits(task: Task, prediction: Prediction) -> np.ndarray | None:
@@ -102,20 +134,17 @@ def _log_probabilities(task: Task, logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-def _offsets(task: Task, gold: Sequence[Any], strength: float) -> dict[str, float]:
-    if not strength or task.type == "distribution":
-        return {}
-    counts = Counter(name for label in gold if label is not None for name in _chosen(task, label))
-    # An option without training rows gets no offset: it would be infinite, for a class that the model cannot know.
-    commonest = max(counts.values(), default=1)
-    return {label: strength * float(np.log(commonest / counts[label])) for label in task.labels if counts[label]}
+def _by_option(task: Task, offsets: Mapping[str, float]) -> np.ndarray:
+    return np.array([offsets.get(label, 0.0) for label in task.labels])
 
 
 def _chosen(task: Task, label: Any) -> Sequence[str]:
     return (label,) if task.type == "class" else label
 
 
-def _fit_on_dev(task: Task, calibration: TaskCalibration, dev: Rows, logits: np.ndarray) -> TaskCalibration:
+def _fit_on_dev(
+    task: Task, calibration: TaskCalibration, dev: Rows, logits: np.ndarray, priors: _Priors, chooses_adjustment: bool
+) -> TaskCalibration:
     gold: Sequence[Any] = dev.labels.get(task.name, ())
     answered = np.isfinite(logits).all(axis=1)
     kept = [row for row, label in enumerate(gold) if label is not None and answered[row]]
@@ -128,13 +157,18 @@ def _fit_on_dev(task: Task, calibration: TaskCalibration, dev: Rows, logits: np.
         options, chosen = task.labels, (_chosen(task, gold[row]) for row in kept)
         targets = np.array([[option in names for option in options] for names in chosen], np.float64)
 
+    to_true_shares = _by_option(task, priors.offsets(0))
+
     def loss(temperature: float) -> float:
-        likelihood = targets * _log_probabilities(task, logits / temperature)
+        likelihood = targets * _log_probabilities(task, logits / temperature + to_true_shares)
         if task.type == "multilabel":
             likelihood += (1 - targets) * _log_probabilities(task, -logits / temperature)
         return -float(likelihood.sum())
 
     calibration = calibration.model_copy(update={"temperature": _best_temperature(loss)})
+    if task.type == "class" and chooses_adjustment:
+        adjusted = [calibration.model_copy(update={"offsets": priors.offsets(strength)}) for strength in ADJUSTMENTS]
+        return _best_on_dev(task, dev.take(kept), logits, adjusted)
     if task.type != "multilabel" or task.form == "separate":
         return calibration
     threshold = _best_threshold(task, dev.take(kept), calibration.probabilities(task, logits))
@@ -148,6 +182,20 @@ def _best_temperature(loss: Callable[[float], float]) -> float:
         return loss(np.exp(log_temperature)) + 0.5 * (log_temperature / TEMPERATURE_SPREAD) ** 2
 
     return float(np.exp(minimize_scalar(objective, bounds=np.log(TEMPERATURE_RANGE), method="bounded").x))
+
+
+def _best_on_dev(task: Task, dev: Rows, logits: np.ndarray, candidates: Sequence[TaskCalibration]) -> TaskCalibration:
+    """By the task's metric. Ties go to the first."""
+    from qdgf_jax.evaluation.metrics import METRICS, choose_metric
+    from qdgf_jax.evaluation.tally import membership, tally_task
+
+    metric, raw = METRICS[choose_metric(task)], Prediction([None] * len(dev), np.exp(logits))
+
+    def value(candidate: TaskCalibration) -> float:
+        totals = tally_task(task, dev, candidate.apply(task, raw)).combine(membership([np.arange(len(dev))], len(dev)))
+        return metric.sign * float(metric(totals)[0])
+
+    return max(candidates, key=value)
 
 
 def _best_threshold(task: Task, dev: Rows, probabilities: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import timeit
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -59,12 +59,14 @@ class Shapes:
 
 
 def estimate(
-    shapes: Shapes, lengths: np.ndarray, columns: int, passes: float, dtype: str, devices: int
+    shapes: Shapes, lengths: np.ndarray, columns: int, passes: float, dtype: str, devices: int, frozen_layers: int = 0
 ) -> tuple[float, float]:
     """Hours and gigabytes for `passes` of training. The other arguments are those of `Shapes.operations`."""
     speed = _SHARE_OF_PEAK[dtype] * devices * product_speed(dtype)
     tables = shapes.vocabulary * shapes.width * (1 + bool(shapes.decoder))
     weights = _COPIES_OF_WEIGHTS * (shapes.encoder + shapes.decoder) + 3 * tables
     activations = _BYTES_PER_ACTIVATION * microbatch_tokens(jax.default_backend()) * shapes.layers * shapes.width
-    seconds = 3 * passes * shapes.operations(lengths, columns) / speed
+    layers = shapes.layers - frozen_layers
+    learning = replace(shapes, layers=layers, encoder=shapes.encoder * layers // shapes.layers)
+    seconds = passes * (shapes.operations(lengths, columns) + 2 * learning.operations(lengths, columns)) / speed
     return seconds / 3600, (4 * weights + activations + _RUNTIME_BYTES) / 1e9

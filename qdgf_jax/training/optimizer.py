@@ -1,5 +1,6 @@
 """Adafactor or AdamW for the network and its heads, and a row-wise rule for the embedding table."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
@@ -7,12 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from qdgf_jax.models.layers import Params
 
 if TYPE_CHECKING:
     import optax
+
+# What feeds the first layer of BERT's or of T5's encoder, and the layers themselves.
+_ENCODER_PART = re.compile(r"\w+_embedder/|embedding_norm/|encoder/relpos_bias/|(?:encoder/)?layers_(\d+)/")
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,12 @@ class Optimizer:
     embedding_rate: NonNegativeFloat = 1.0  # the embeddings' multiple of the learning rate; 0 freezes them
     head_rate: PositiveFloat = 1.0  # the task heads' multiple of the learning rate
     frozen_epochs: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0  # at first, only the task heads learn
+    frozen_layers: NonNegativeInt = 0  # this many of the encoder's lowest layers never learn, nor do its embeddings
     clip_norm: PositiveFloat | None = 1.0  # AdamW scales the gradients down to this global norm
+
+    def freezes(self, parameter: str) -> bool:
+        part = _ENCODER_PART.match(parameter)
+        return part is not None and int(part[1] or 0) < self.frozen_layers
 
     def rate(self, step: int, steps: int, frozen: int = 0) -> float:
         """The learning rate of the step with this index. The first `frozen` steps have a schedule of their own."""

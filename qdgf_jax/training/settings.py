@@ -1,7 +1,7 @@
 """How long a run trains, and in what steps."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -22,7 +22,8 @@ class Training:
     evaluate_every: PositiveInt | None = None  # steps; by default, once an epoch
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 240
     separate_models: bool = False  # a model for each main task, and no side questions: the paper's baseline
-    logit_adjustment: Annotated[float, Field(ge=0)] = 0.0  # at 1, predictions treat all classes as equally common
+    # At 1, predictions treat all classes as equally common. "dev" takes what is best there, for each class task.
+    logit_adjustment: Annotated[float, Field(ge=0)] | Literal["dev"] = 0.0
     score_test: bool = True  # whether the report also scores the test rows
 
     def tail_start(self, steps: int) -> int:

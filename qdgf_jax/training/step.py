@@ -58,17 +58,18 @@ class Outcome(NamedTuple):
     counts: Any  # [tasks]
 
 
-def _network_and_heads(params: Params) -> tuple[Params, Params]:
-    """Neither has the embedding table."""
-    heads = {name: x for name, x in params.items() if name.startswith(HEADS)}
-    return {name: x for name, x in params.items() if name != EMBEDDING and name not in heads}, heads
+def _network_and_heads(params: Params, optimizer: Optimizer) -> tuple[Params, Params]:
+    """The parameters that learn, apart from the embedding table."""
+    learning = {name: x for name, x in params.items() if name != EMBEDDING and not optimizer.freezes(name)}
+    heads = {name: x for name, x in learning.items() if name.startswith(HEADS)}
+    return {name: x for name, x in learning.items() if name not in heads}, heads
 
 
 def abstract_state(params: Params, optimizer: Optimizer) -> State:
     """The shapes and types alone."""
 
     def state(params: Params) -> State:
-        rows, (network, heads) = jnp.zeros(len(params[EMBEDDING])), _network_and_heads(params)
+        rows, (network, heads) = jnp.zeros(len(params[EMBEDDING])), _network_and_heads(params, optimizer)
         return State(params, direction(optimizer).init(network), RowMoments(rows, rows), head_moments(optimizer, heads))
 
     return jax.eval_shape(state, params)
@@ -96,9 +97,10 @@ def train_step(
     objective: Objective, optimizer: Optimizer, state: State, batch: Batch, controls: Controls
 ) -> tuple[State, Outcome]:
     """`batch` is [microbatches, packs, ...]."""
-    table, (network, heads) = state.params[EMBEDDING], _network_and_heads(state.params)
+    table, (network, heads) = state.params[EMBEDDING], _network_and_heads(state.params, optimizer)
     is_frozen = controls.learning_rate is None
-    dense, moves_rows = heads if is_frozen else network | heads, optimizer.embedding_rate > 0 and not is_frozen
+    dense = heads if is_frozen else network | heads
+    moves_rows = optimizer.embedding_rate > 0 and not (is_frozen or optimizer.freezes(EMBEDDING))
     used, batch = _used_rows(batch, len(table))
     rows = table.at[used].get(mode="clip")
     counts = jax.vmap(objective.counts)(batch).sum(axis=0)
@@ -107,7 +109,7 @@ def train_step(
 
     def loss(dense: Params, rows: Array, microbatch: Batch, key: Array) -> tuple[Array, Array]:
         rows = rows if moves_rows else jax.lax.stop_gradient(rows)
-        losses = objective.losses({**network, **dense, EMBEDDING: rows}, microbatch, key)
+        losses = objective.losses({**state.params, **dense, EMBEDDING: rows}, microbatch, key)
         return (losses * shares).sum(), losses
 
     def differentiate(part: tuple[Batch, Array]) -> Any:
@@ -124,7 +126,7 @@ def train_step(
         )
     (gradients, row_gradients), losses = total
 
-    gradients, head_gradients = _network_and_heads(clipped(optimizer, gradients))
+    gradients, head_gradients = _network_and_heads(clipped(optimizer, gradients), optimizer)
     changes, of_heads = head_direction(optimizer, heads, head_gradients, state.head_moments)
     heads = {name: x + controls.head_rate * changes[name] for name, x in heads.items()}
     moments, row_moments = state.moments, state.row_moments
@@ -136,7 +138,8 @@ def train_step(
         change, after = row_direction(optimizer, rows, row_gradients, before)
         table = table.at[used].set(rows + controls.embedding_rate * change, mode="drop")
         row_moments = jax.tree.map(lambda whole, part: whole.at[used].set(part, mode="drop"), row_moments, after)
-    return State({**network, **heads, EMBEDDING: table}, moments, row_moments, of_heads), Outcome(losses, counts)
+    params = {**state.params, **network, **heads, EMBEDDING: table}
+    return State(params, moments, row_moments, of_heads), Outcome(losses, counts)
 
 
 def compile_step(objective: Objective, optimizer: Optimizer, placement: Placement, state: State) -> Any:

@@ -5,10 +5,11 @@ import sys
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
 from qdgf_jax.data.rows import Prediction
+from qdgf_jax.encoding.mixing import class_weights
 from qdgf_jax.evaluation.calibration import Calibration, fit_calibration
 from qdgf_jax.evaluation.scores import score
 
@@ -81,3 +82,38 @@ def test_soft_labels_are_their_corrected_probabilities(make):
 def test_importing_loads_no_heavy_library():
     code = "import sys, qdgf_jax.evaluation.calibration; print(sorted({'scipy', 'sklearn', 'jax'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def learnt_under(make, shares, learnt_shares, count):
+    """Rows with classes in `shares`, and the exact posterior of a model that met them in `learnt_shares`."""
+    random = np.random.default_rng(0)
+    gold = random.choice(3, count, p=shares)
+    seen = random.normal(size=(count, 3)) + 1.5 * np.eye(3)[gold]
+    probabilities = softmax(1.5 * seen + np.log(learnt_shares), axis=1)
+    labels = np.array(OPTIONS, object)
+    raw = {"y": Prediction(list(labels[probabilities.argmax(axis=1)]), probabilities)}
+    return make.rows(y=list(labels[gold])), raw, softmax(1.5 * seen + np.log(shares), axis=1)
+
+
+def test_probabilities_get_back_the_shares_that_smoothing_took(make):
+    shares = np.array([0.85, 0.1, 0.05])
+    rows, raw, posterior = learnt_under(make, shares, np.ones(3) / 3, 8000)
+    spec = make.spec(y={"options": OPTIONS})
+    calibration = fit_calibration(spec, rows, rows, raw, row_weights={"y": class_weights(rows, spec, 0)})
+    assert calibration.tasks["y"].temperature == approx(1, abs=0.05)
+    np.testing.assert_allclose(calibration.apply(spec, raw)["y"].probabilities, posterior, atol=0.04)
+
+
+@pytest.mark.parametrize(("metric", "is_adjusted"), [("macro_f1", True), ("cross_entropy", False)])
+def test_dev_chooses_the_adjustment_by_the_tasks_metric(make, metric, is_adjusted):
+    shares = np.array([0.9, 0.06, 0.04])
+    rows, raw, _ = learnt_under(make, shares, shares, 4000)
+    spec = make.spec(y={"options": OPTIONS, "metric": metric})
+
+    def macro_f1(adjustment):
+        labels = fit_calibration(spec, rows, rows, raw, adjustment).apply(spec, raw)["y"].labels
+        return f1_score(rows.labels["y"], labels, average="macro")
+
+    fixed = [macro_f1(strength) for strength in (0, 0.25, 0.5, 0.75, 1)]
+    assert fixed[0] < max(fixed)
+    assert macro_f1("dev") == (max(fixed) if is_adjusted else fixed[0])

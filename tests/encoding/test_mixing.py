@@ -7,7 +7,7 @@ import pytest
 from qdgf_jax.data.dataset import Dataset
 from qdgf_jax.data.rows import Rows
 from qdgf_jax.data.spec import Data, Option, Spec, Task
-from qdgf_jax.encoding.mixing import Mixing, epoch_order, restrict
+from qdgf_jax.encoding.mixing import Mixing, class_weights, epoch_order, restrict
 from qdgf_jax.errors import UserError
 
 SIZES = {"en": 81, "de": 36, "sv": 9}
@@ -178,3 +178,24 @@ def test_scarce_main_labels_come_up_more_often_and_plentiful_ones_do_not(labelle
     rows = Rows([("text",)] * 1000, ["en"] * 1000, [None] * 1000, labels)
     order = epoch_order(rows, ["topic"], Mixing(main_share=share), np.random.default_rng(0))
     assert len(order) == 1000 and (order < labelled).sum() == expected
+
+
+@pytest.mark.parametrize(("smoothing", "expected"), [(0, [42, 42, 42]), (0.5, [63, 42, 21])])
+def test_a_class_comes_up_by_its_smoothed_size_and_its_rows_evenly(smoothing, expected):
+    classes = np.repeat([0, 1, 2], [81, 36, 9])
+    labels = {"topic": [["a", "b", "b"][x] for x in classes], "tone": [[None, "a", "b"][x] for x in classes]}
+    rows, rng = replace(make_rows({"en": 126}), labels=labels), np.random.default_rng(0)
+    weights = class_weights(rows, SPEC, smoothing)
+    times = np.array([np.bincount(epoch_order(rows, MAIN, Mixing(), rng, weights), minlength=126) for _ in range(400)])
+    assert (times.sum(axis=1) == 126).all()
+    each = (np.array(expected) / [81, 36, 9])[classes]
+    assert np.abs(times - each).max() < 1
+    np.testing.assert_allclose(times.mean(axis=0), each, atol=0.1)
+
+
+def test_class_smoothing_keeps_the_shares_of_languages_and_of_side_rows():
+    rows = DATASET.train
+    rows = replace(rows, labels={**rows.labels, "topic": [None if i % 3 == 0 else "ab"[i > 9] for i in range(126)]})
+    weights = class_weights(rows, SPEC, 0)
+    assert np.ptp(weights) > 1 and weights[::3] == pytest.approx(1)
+    assert Counter(rows.take(epoch_order(rows, MAIN, Mixing(), np.random.default_rng(0), weights)).languages) == SIZES

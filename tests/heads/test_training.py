@@ -156,3 +156,37 @@ def test_heads_on_a_t5_encoder_learn_and_cannot_be_asked_questions(two_sets, tin
 def test_questions_refuse_frozen_epochs(tiny_t5):
     with pytest.raises(UserError, match="questions have none"):
         resolve_settings(user_bindings([MACHAMP], model=tiny_t5))
+
+
+@pytest.mark.parametrize(
+    ("model", "learning"),
+    [("tiny_bert", ("heads/",)), ("tiny_t5", ("heads/", "encoder/encoder_norm/"))],
+)
+def test_frozen_layers_stay_and_cost_no_backward_pass_and_the_rest_steps_as_ever(toy, request, model, learning):
+    settings = {"Model.name": str(request.getfixturevalue(model)), "Model.family": "heads", "Model.dtype": "float32"}
+    spec = toy.spec.model_copy(update={"tasks": {"colour": toy.spec.tasks["colour"]}})
+    classifier = build_classifier(ModelSource(settings["Model.name"]), resolve_settings(settings), spec, toy.train)
+    example, placement = classifier.examples(toy.train).get(1, 0), Placement.one_device()
+    batch = jax.tree.map(lambda x: x[None], collate([[example]], (64, 8), example))
+
+    def stepped(frozen_layers):
+        optimizer = Optimizer(weight_decay=0.5, frozen_layers=frozen_layers)
+        state = initial_state(classifier.load_weights(0), optimizer, placement)
+        inputs = state, batch, Controls.of(0.01, optimizer, np.ones(1), 0, 0)
+        lowered = compile_step(classifier.objective, optimizer, placement, state).lower(*inputs)
+        compiled = lowered.compile()
+        return compiled(*inputs)[0].params, lowered.as_text().count("dot_general")
+
+    (whole, all_products), (partly, products) = stepped(0), stepped(1)
+    assert products < 0.75 * all_products
+    for name, before in classifier.load_weights(0).items():
+        assert (np.asarray(whole[name]) != before).any()
+        if name.startswith(learning):
+            np.testing.assert_allclose(partly[name], whole[name], atol=1e-5)
+        else:
+            np.testing.assert_array_equal(partly[name], before)
+
+
+def test_more_frozen_layers_than_there_are_is_refused(tiny_bert):
+    with pytest.raises(UserError, match="frozen_layers is 2, but the encoder .* has 1 layers"):
+        resolve_settings({"Model.name": str(tiny_bert), "Optimizer.frozen_layers": 2})

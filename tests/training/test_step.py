@@ -105,3 +105,10 @@ def test_a_used_row_moves_against_its_gradient_by_the_rate():
 def test_the_linear_schedule_rises_and_then_falls_towards_zero():
     optimizer = Optimizer(learning_rate=1.0, warmup=0.2)
     assert [optimizer.rate(step, 10) for step in range(10)] == [0.5, 1, *(n / 8 for n in range(8, 0, -1))]
+
+
+def test_layers_freeze_by_their_number_and_only_in_the_encoder():
+    frozen = [EMBEDDING, "embedding_norm/scale", "layers_1/mlp/wi/kernel", "encoder/layers_0/mlp/wo/kernel"]
+    free = ["layers_2/mlp/wi/kernel", "layers_10/mlp/wi/kernel", "decoder/layers_0/mlp/wo/kernel", "heads/0/bias"]
+    assert list(filter(Optimizer(frozen_layers=2).freezes, frozen + free)) == frozen
+    assert not any(map(Optimizer().freezes, frozen))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,6 +11,7 @@ from typing import Literal
 
 import rich.box
 import rich.table
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 Tone = Literal["plain", "strong", "good", "bad"]
@@ -91,7 +93,13 @@ class Table:
         note = f'<p class="note">{escape(self.note)}</p>' if self.note else ""
         return f'<figure class="{style}">{caption}<div class="scroll">{table}</div>{note}</figure>\n'
 
-    def to_rich(self) -> rich.table.Table:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Details stand beside their figures where there is room, and else below them."""
+        beside = self._to_rich(self._detailed())
+        fits = console.measure(beside, options=options.update_width(sys.maxsize)).maximum <= options.max_width
+        yield beside if fits else self._to_rich([False] * len(self.columns))
+
+    def _to_rich(self, detailed: Sequence[bool]) -> rich.table.Table:
         table = rich.table.Table(
             title=terminal_text(self.title, "bold") if self.title else None,
             caption=terminal_text(self.note, "dim") if self.note else None,
@@ -103,7 +111,6 @@ class Table:
             collapse_padding=True,
             min_width=min(len(self.title), 60),
         )
-        detailed = self._detailed()
         for position, name in enumerate(self.columns):
             table.add_column(
                 terminal_text(name), justify="left" if position < self.labels else "right", overflow="fold"
@@ -113,11 +120,10 @@ class Table:
         for row in self.cells:
             texts = []
             for cell, both in zip(row, detailed, strict=True):
-                texts += [terminal_text(cell.text, _STYLES[cell.tone]), *([_rich_detail(cell)] if both else [])]
+                text, detail = terminal_text(cell.text, _STYLES[cell.tone]), _rich_detail(cell)
+                texts += [text, detail] if both else [Text("\n").join([text, detail]) if detail else text]
             table.add_row(*texts)
         return table
-
-    __rich__ = to_rich
 
 
 def terminal_text(text: str, style: str = "") -> Text:

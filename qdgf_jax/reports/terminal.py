@@ -13,7 +13,7 @@ MOST_CLASSES = 10
 
 def print_tables(tables: Iterable[Table | None], console: Console) -> None:
     for table in filter(None, tables):
-        console.print(table.to_rich())
+        console.print(table)
         console.print()
 
 

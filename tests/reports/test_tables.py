@@ -41,3 +41,12 @@ def test_the_terminal_shows_markup_and_drops_escape_codes():
 def test_a_ragged_row_is_refused():
     with pytest.raises(ValueError, match="expected 2 cells, received 1"):
         Table("scores", ["a", "b"], [["x"]])
+
+
+@pytest.mark.parametrize(("width", "lines"), [(100, 1), (50, 2)])
+def test_a_narrow_terminal_gets_whole_intervals_below_their_figures(width, lines):
+    console, cell = Console(file=io.StringIO(), width=width), Cell("+0.087", "+0.039 to +0.132")
+    console.print(Table("", ["task", "model", "gain"], [["intimacy", cell, cell]]))
+    body = console.file.getvalue().splitlines()[2:]
+    assert len(body) == lines
+    assert body[0].count("+0.087") == body[-1].count("+0.039…+0.132") == 2

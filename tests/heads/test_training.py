@@ -188,5 +188,5 @@ def test_frozen_layers_stay_and_cost_no_backward_pass_and_the_rest_steps_as_ever
 
 
 def test_more_frozen_layers_than_there_are_is_refused(tiny_bert):
-    with pytest.raises(UserError, match="frozen_layers is 2, but the encoder .* has 1 layers"):
+    with pytest.raises(UserError, match=r"frozen_layers is 2, but the encoder .* has 1 layers"):
         resolve_settings({"Model.name": str(tiny_bert), "Optimizer.frozen_layers": 2})
